@@ -1,0 +1,27 @@
+"""Recover a signal from indirect, noisy or incomplete measurements: `jamp.solve(A, y)`."""
+
+from jamp import denoisers, ensembles, likelihoods, operators, priors
+from jamp._engine import ConvergenceWarning, PerStep, SolveError, Status
+from jamp._parameters import Learn
+from jamp.evolution import Evolution, state_evolution
+from jamp.solvers import AMP, GAMP, VAMP, Solution, solve
+
+__all__ = [
+    "AMP",
+    "GAMP",
+    "VAMP",
+    "ConvergenceWarning",
+    "Evolution",
+    "Learn",
+    "PerStep",
+    "Solution",
+    "SolveError",
+    "Status",
+    "denoisers",
+    "ensembles",
+    "likelihoods",
+    "operators",
+    "priors",
+    "solve",
+    "state_evolution",
+]

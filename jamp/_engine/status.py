@@ -1,0 +1,49 @@
+"""How a run can end."""
+
+import enum
+
+
+class Status(enum.IntEnum):
+    """The values of `Solution.status`."""
+
+    CONVERGED = 0
+    MAX_STEPS = 1
+    UNRELIABLE = 2
+    DIVERGED = 3
+    INVALID_INPUT = 4
+
+    @property
+    def message(self) -> str:
+        """What happened, and what to do about it."""
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.CONVERGED: "The run converged.",
+    Status.MAX_STEPS: (
+        "The run reached its step cap while the estimate was still moving. Resume it with "
+        "init=solution, or raise steps."
+    ),
+    Status.UNRELIABLE: (
+        "A does not mix the entries of x as the solver assumes, so x may be far off and var too "
+        "small. If you chose a solver, leave it out. Otherwise try "
+        "jamp.VAMP(exact_variances=True), or take more measurements."
+    ),
+    Status.DIVERGED: (
+        "The run diverged. AMP and GAMP need a matrix with nearly independent entries: leave the "
+        "solver out, or use jamp.VAMP(). If you gave parameters, check their units or leave them "
+        "out so that they are learned. If you gave a denoiser, check that it returns finite values."
+    ),
+    Status.INVALID_INPUT: (
+        "A, y or init is not finite, no measurement is left, or a parameter is outside its range. "
+        "Outside jit and vmap, the same call raises an error that says which."
+    ),
+}
+
+
+class SolveError(RuntimeError):
+    """A run diverged."""
+
+
+class ConvergenceWarning(RuntimeWarning):
+    """A run reached the default step cap without converging, or settled on an unreliable answer."""

@@ -1,0 +1,1 @@
+"""Array arithmetic, Krylov methods and quadrature. Nothing here knows about inference."""

@@ -1,0 +1,96 @@
+"""Small array helpers that work alike on real and complex numbers."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+Shape = tuple[int, ...]
+
+
+def abs2(x: Array) -> Array:
+    """|x|^2, differentiable at zero."""
+    return x.real**2 + x.imag**2 if jnp.iscomplexobj(x) else x**2
+
+
+def total(x: Array) -> Array:
+    """The sum of x as a product, which XLA's CPU backend batches twice as fast as a sum."""
+    return matmul(x.ravel(), jnp.ones(x.size, x.dtype))
+
+
+def energy(x: Array) -> Array:
+    return total(abs2(x))
+
+
+def inner(a: Array, b: Array) -> Array:
+    """The real inner product."""
+    return total((a.conj() * b).real)
+
+
+def real_dtype(dtype: Any) -> np.dtype:
+    return jnp.finfo(dtype).dtype
+
+
+def resolution(dtype: Any) -> float:
+    """The least variance that means anything beside numbers of order one."""
+    return (4 * float(jnp.finfo(dtype).eps)) ** 2
+
+
+def times(weight: Any, x: Array) -> Array:
+    """A real weight times a real or complex array, also under strict dtype promotion."""
+    return jnp.asarray(weight).astype(x.dtype) * x
+
+
+def ratio(top: Array, bottom: Array, otherwise: Any = 0.0) -> Array:
+    """top / bottom where bottom is positive, with finite gradients everywhere."""
+    positive = bottom > 0
+    return jnp.where(positive, top / jnp.where(positive, bottom, 1).astype(top.dtype), otherwise)
+
+
+def safe_sqrt(x: Array) -> Array:
+    """The square root, with gradient 0 at 0."""
+    return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
+
+
+def magnitude(x: Array) -> Array:
+    """The mean of |x|: a scale that, unlike one from squares, stays in range whenever x does."""
+    return total(jnp.abs(x)) / x.size
+
+
+@jax.jit
+def matmul(a: Array, b: Array) -> Array:
+    """a @ b at full precision.
+
+    Accelerators round float32 products unless asked not to. The CPU never does, and asking
+    there takes XLA off its fast matrix-vector kernel.
+    """
+    exact = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
+    return jax.lax.platform_dependent(a, b, cpu=jnp.matmul, default=exact)
+
+
+def sum_to(x: Array, shape: Shape) -> Array:
+    """Undo a broadcast: sum x down to `shape`."""
+    if math.prod(shape) == 1:
+        return total(x).reshape(shape)
+    lead = x.ndim - len(shape)
+    axes = [*range(lead), *(lead + i for i, size in enumerate(shape) if size == 1)]
+    return jnp.sum(x, axis=axes).reshape(shape)
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(a in (1, b) for a, b in pairs)
+
+
+def setup_probes(seed: int, count: int, shape: Shape, dtype: Any) -> Array:
+    """Gaussian probes for measuring an operator; fixed, so that a batch shares the work.
+
+    As constants they cost no compile time. The barrier keeps XLA from running the operator on
+    them while it compiles.
+    """
+    draws = np.random.default_rng(seed).standard_normal((count, *shape), np.float32)
+    return jax.lax.optimization_barrier(jnp.asarray(draws)).astype(dtype)

@@ -1,0 +1,89 @@
+"""What every denoiser provides."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jamp._numerics.arrays import abs2, real_dtype, times
+from jamp._numerics.convert import as_pytree_function
+
+_PROBE_STEP = 0.1
+
+
+class Posterior(NamedTuple):
+    """mean = r + var_in * score, and var = var_in - var_in**2 * curvature, entry by entry."""
+
+    mean: Array
+    var: Array
+    score: Array
+    curvature: Array
+
+
+def observation(r: Any, var: Any) -> tuple[Array, Array]:
+    """r as a floating array, and var at its precision and shape."""
+    r = jnp.asarray(r)
+    r = r if jnp.issubdtype(r.dtype, jnp.inexact) else r.astype(float)
+    shape = jnp.broadcast_shapes(r.shape, jnp.shape(var))
+    var = jnp.asarray(var, real_dtype(r.dtype))
+    return jnp.broadcast_to(r, shape), jnp.broadcast_to(var, shape)
+
+
+class Denoiser(eqx.Module):
+    """An estimate of x from r = x + N(0, var). A subclass defines `__call__`.
+
+    >>> import jax.numpy as jnp
+    >>> class Shrink(Denoiser):
+    ...     def __call__(self, r, var):
+    ...         return r / (1 + var)
+    >>> round(float(Shrink().posterior(jnp.ones(8), 1.0).var[0]), 3)
+    0.5
+    """
+
+    @abc.abstractmethod
+    def __call__(self, r: Array, var: Array) -> Array:
+        """The estimate, of r's shape."""
+
+    def posterior(self, r: Array, var: Array, *, key: Array | None = None) -> Posterior:
+        """The estimate, and a variance from the mean slope dx/dr along one random probe.
+
+        The slope is a finite difference, because a derivative misses the jumps of a hard
+        threshold (Ramani, Blu and Unser, Monte-Carlo SURE, 2008).
+        """
+        r, level = observation(r, var)
+        var = jnp.asarray(var, level.dtype)
+        mean = self(r, var)
+        probe = jax.random.normal(jax.random.key(0) if key is None else key, r.shape, r.dtype)
+        probe = probe / jnp.abs(probe).astype(r.dtype)  # signs, or circular phases
+        visible = 100 * jnp.finfo(r.dtype).eps * jnp.abs(jax.lax.stop_gradient(r))
+        step = jnp.maximum(_PROBE_STEP * jnp.sqrt(level), visible)
+        response = self(r + times(step, probe), var) - mean
+        slope = jnp.mean((probe.conj() * response).real / (step * abs2(probe)))
+        slope = jnp.maximum(slope, 0)
+        return Posterior(mean, slope * level, times(1 / level, mean - r), (1 - slope) / level)
+
+
+class _FunctionDenoiser(Denoiser):
+    fn: Callable[[Array, Array], Array]
+
+    def __call__(self, r: Array, var: Array) -> Array:
+        x = self.fn(r, var)
+        if jnp.shape(x) != r.shape:
+            raise ValueError(f"the denoiser must return r's shape {r.shape}, not {jnp.shape(x)}")
+        return jnp.asarray(x, r.dtype)
+
+
+def as_denoiser(value: Any) -> Denoiser:
+    """`value` itself, or a denoiser made of a function `(r, var) -> x`."""
+    if isinstance(value, Denoiser):
+        return value
+    if isinstance(value, type) or not callable(value):
+        raise TypeError(
+            "prior must be an instance such as jamp.priors.BernoulliGaussian(), a denoiser, or a "
+            f"function (r, var) -> x; not {value!r}"
+        )
+    return _FunctionDenoiser(as_pytree_function(value))

@@ -1,0 +1,5 @@
+"""State evolution: a solver's error at each step, predicted without data."""
+
+from jamp.evolution._predict import Evolution, state_evolution
+
+__all__ = ["Evolution", "state_evolution"]

@@ -1,0 +1,252 @@
+"""What every operator provides, and the adjoint and product of operators."""
+
+import abc
+import math
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jamp._numerics.arrays import Shape, times
+from jamp._numerics.convert import as_floating
+from jamp._numerics.krylov import Product, conjugate_gradient
+
+
+class Ridge(NamedTuple):
+    """The result of a regularised solve: x, and y - A x."""
+
+    x: Array
+    residual: Array
+
+
+class Operator(eqx.Module):
+    """A linear map. `A @ x` applies it, `A.H` is its adjoint, and `A @ B` composes.
+
+    A subclass gives the two shapes, `is_complex`, `forward` and `adjoint`. The rest is optional,
+    and makes solvers faster or more exact.
+    """
+
+    __array_ufunc__ = None  # so that `array @ operator` is refused instead of broadcast
+
+    @property
+    @abc.abstractmethod
+    def input_shape(self) -> Shape: ...
+
+    @property
+    @abc.abstractmethod
+    def output_shape(self) -> Shape: ...
+
+    @property
+    @abc.abstractmethod
+    def is_complex(self) -> bool:
+        """Whether a real input can give a complex output."""
+
+    @abc.abstractmethod
+    def forward(self, x: Array) -> Array:
+        """A x, for real or complex x of `input_shape`."""
+
+    @abc.abstractmethod
+    def adjoint(self, y: Array) -> Array:
+        """A^H y, for real or complex y of `output_shape`."""
+
+    @property
+    def has_orthonormal_rows(self) -> bool:
+        """Whether A A^H = I, which makes `ridge` one pair of products."""
+        return False
+
+    @property
+    def is_explicit(self) -> bool:
+        """Whether the entries are stored, so that forming the matrix is fair game."""
+        return False
+
+    @property
+    def has_squares(self) -> bool:
+        """Whether `squared` and `squared_adjoint` exist. Without them, solvers use probes."""
+        return False
+
+    @property
+    def expects_real(self) -> bool:
+        """Whether x is real by default, although the operator is complex."""
+        return False
+
+    def squared(self, v: Array) -> Array:
+        """|A|^2 v, with the magnitude taken entry by entry."""
+        raise TypeError(f"{type(self).__name__} does not know its squared entries")
+
+    def squared_adjoint(self, v: Array) -> Array:
+        """The transpose of `squared`."""
+        like = jax.ShapeDtypeStruct(self.input_shape, v.dtype)
+        return jax.linear_transpose(self.squared, like)(v)[0]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(M, N): the numbers of outputs and inputs."""
+        return math.prod(self.output_shape), math.prod(self.input_shape)
+
+    @property
+    def is_wide(self) -> bool:
+        return self.shape[0] <= self.shape[1]
+
+    @property
+    def H(self) -> "Operator":
+        return _Adjoint(self)
+
+    def __matmul__(self, other: Any) -> Any:
+        if isinstance(other, Operator):
+            return _Product(self, other)
+        x = as_floating(other, "x")
+        if x.shape == self.input_shape:
+            return self.forward(x)
+        if x.shape[:-1] == self.input_shape:
+            return jax.vmap(self.forward, -1, -1)(x)
+        raise ValueError(f"x has shape {x.shape}, but the operator takes {self.input_shape}")
+
+    def to_matrix(self, dtype: Any = float) -> Array:
+        """The M by N matrix that acts on flattened arrays, at the precision of `dtype`."""
+        side = self if not self.is_wide else self.H
+        units = jnp.eye(side.shape[1], dtype=dtype).reshape(-1, *side.input_shape)
+        images = jax.vmap(side.forward)(units).reshape(len(units), -1)
+        return images.conj() if self.is_wide else images.T
+
+    def ridge(self, y: Array, weight: Any, hint: Ridge | None = None, tol: float = 1e-6) -> Ridge:
+        """Minimise |y - A x|^2 + weight |x|^2.
+
+        Exact where structure allows. Elsewhere conjugate gradients start from `hint`, an earlier
+        result at any scale, and leave about `tol` of its error.
+        """
+        if self.is_complex:
+            y = y.astype(jnp.result_type(y, 1j))
+        first, second = (
+            (self.adjoint, self.forward) if self.is_wide else (self.forward, self.adjoint)
+        )
+
+        def gram(v: Array) -> Array:
+            return second(first(v)) + times(weight, v)
+
+        # On the smaller side the Gram matrix has no null space for a tiny weight to amplify.
+        if self.is_wide:
+            dual = self.solve_gram(gram, weight, y, hint and hint.residual, tol)
+            return Ridge(self.adjoint(dual), times(weight, dual))
+        rhs = self.adjoint(y)
+        x = self.solve_gram(gram, weight, rhs, hint and hint.x, tol)
+        return Ridge(x, y - self.forward(x))
+
+    def solve_gram(
+        self, gram: Product, weight: Any, rhs: Array, hint: Array | None, tol: float
+    ) -> Array:
+        """Invert `gram`, the smaller of A A^H and A^H A plus `weight`."""
+        if self.has_orthonormal_rows:
+            return times(1 / (1 + weight), rhs)
+        return conjugate_gradient(gram, rhs, hint, tol)
+
+
+class Wrapper(Operator):
+    """An operator that is `inner`, but for what a subclass overrides."""
+
+    inner: Operator
+
+    @property
+    def input_shape(self) -> Shape:
+        return self.inner.input_shape
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.inner.output_shape
+
+    @property
+    def is_complex(self) -> bool:
+        return self.inner.is_complex
+
+    @property
+    def is_explicit(self) -> bool:
+        return self.inner.is_explicit
+
+    @property
+    def has_squares(self) -> bool:
+        return self.inner.has_squares
+
+    def forward(self, x: Array) -> Array:
+        return self.inner.forward(x)
+
+    def adjoint(self, y: Array) -> Array:
+        return self.inner.adjoint(y)
+
+    def squared(self, v: Array) -> Array:
+        return self.inner.squared(v)
+
+    def squared_adjoint(self, v: Array) -> Array:
+        return self.inner.squared_adjoint(v)
+
+
+class _Adjoint(Wrapper):
+    @property
+    def input_shape(self) -> Shape:
+        return self.inner.output_shape
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.inner.input_shape
+
+    @property
+    def has_orthonormal_rows(self) -> bool:
+        return self.inner.has_orthonormal_rows and self.is_wide
+
+    @property
+    def H(self) -> Operator:
+        return self.inner
+
+    def forward(self, x: Array) -> Array:
+        return self.inner.adjoint(x)
+
+    def adjoint(self, y: Array) -> Array:
+        return self.inner.forward(y)
+
+    def squared(self, v: Array) -> Array:
+        return self.inner.squared_adjoint(v)
+
+    def squared_adjoint(self, v: Array) -> Array:
+        return self.inner.squared(v)
+
+
+class _Product(Operator):
+    outer: Operator
+    inner: Operator
+
+    def __check_init__(self) -> None:
+        if self.outer.input_shape != self.inner.output_shape:
+            raise ValueError(
+                f"cannot compose A @ B: A takes shape {self.outer.input_shape}, "
+                f"but B gives {self.inner.output_shape}"
+            )
+
+    @property
+    def input_shape(self) -> Shape:
+        return self.inner.input_shape
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.outer.output_shape
+
+    @property
+    def is_complex(self) -> bool:
+        return self.outer.is_complex or self.inner.is_complex
+
+    @property
+    def has_orthonormal_rows(self) -> bool:
+        return self.outer.has_orthonormal_rows and self.inner.has_orthonormal_rows
+
+    @property
+    def is_explicit(self) -> bool:
+        return self.outer.is_explicit or self.inner.is_explicit
+
+    @property
+    def expects_real(self) -> bool:
+        return self.inner.expects_real
+
+    def forward(self, x: Array) -> Array:
+        return self.outer.forward(self.inner.forward(x))
+
+    def adjoint(self, y: Array) -> Array:
+        return self.inner.adjoint(self.outer.adjoint(y))

@@ -1,0 +1,79 @@
+"""One factorisation that serves every regularised solve."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jamp._numerics.arrays import abs2, matmul, ratio, times
+from jamp._numerics.krylov import Product, solve_hermitian
+from jamp.operators._base import Operator, Wrapper
+from jamp.operators._matrices import as_operator
+from jamp.operators._survey import column_scales, outline
+from jamp.operators._views import Weighted
+
+
+def diagonalise(A: Operator, dtype: Any) -> tuple[Array, Array]:
+    """Eigenvectors (as columns) and descending eigenvalues of the smaller Gram matrix."""
+    matrix = A.to_matrix(dtype)
+    tall = matrix.conj().T if A.is_wide else matrix
+    # The vectors have no derivative where singular values repeat, and nothing needs one.
+    triangle = jnp.linalg.qr(jax.lax.stop_gradient(tall), mode="r")
+    vectors = jnp.linalg.svd(triangle)[2].conj().T
+    return vectors, jnp.sum(abs2(matmul(tall, vectors)), axis=0)
+
+
+class Diagonalised(Wrapper):
+    """An operator whose `ridge` is exact, given what `diagonalise` returned for it."""
+
+    vectors: Array
+    values: Array
+
+    def solve_gram(
+        self, gram: Product, weight: Any, rhs: Array, hint: Array | None, tol: float
+    ) -> Array:
+        vectors = self.vectors.astype(rhs.dtype)
+
+        def inverse(b: Array) -> Array:
+            modes = matmul(b.ravel().conj(), vectors).conj()
+            return matmul(vectors, times(1 / (self.values + weight), modes)).reshape(b.shape)
+
+        return solve_hermitian(gram, rhs, inverse)
+
+
+class Factorized(Wrapper):
+    """`A` with the singular value decomposition that VAMP needs, for reuse across solves.
+
+    It holds min(M, N)^2 numbers beside A. A solve with a mask, a noise variance per measurement,
+    or real x under complex measurements sees another matrix, and cannot use it.
+
+    >>> import jamp
+    >>> A = Factorized(jamp.ensembles.IID(40, 20).sample(jax.random.key(0)))
+    >>> bool(jamp.solve(A, A @ jnp.ones(20)).converged)
+    True
+    """
+
+    scales: Array
+    vectors: Array
+    values: Array
+
+    def __init__(self, A: Any) -> None:
+        self.inner = as_operator(A)
+        self.scales, self.vectors, self.values = _factorise(self.inner)
+
+    @property
+    def expects_real(self) -> bool:
+        return self.inner.expects_real
+
+
+@eqx.filter_jit
+def _factorise(A: Operator) -> tuple[Array, Array, Array]:
+    stored = [leaf.dtype for leaf in jax.tree.leaves(A) if eqx.is_inexact_array(leaf)]
+    dtype = jnp.result_type(*stored, complex if A.is_complex else float)
+    gain = outline(A, dtype).gain
+    inverse_gain = ratio(jnp.ones_like(gain), gain)
+    scales = column_scales(Weighted(A, inverse_gain, jnp.sign(gain)), dtype)
+    balanced = Weighted(A, inverse_gain, ratio(jnp.ones_like(scales), scales))
+    return gain * scales, *diagonalise(balanced, dtype)

@@ -1,0 +1,153 @@
+"""Operators that store their entries."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jax import Array
+
+from jamp._numerics.arrays import Shape, abs2, matmul, times
+from jamp._numerics.convert import as_floating
+from jamp.operators._base import Operator
+
+SMALL = 2**20
+"""The most entries of a matrix that jamp forms or factorises unasked."""
+
+
+def _check_matrix_shape(shape: Shape) -> None:
+    if len(shape) != 2 or 0 in shape:
+        raise ValueError(
+            f"A must be a matrix with at least one row and column, not of shape {shape}; "
+            "for a batch of matrices, use jax.vmap"
+        )
+
+
+class _Matrix(Operator):
+    @property
+    def is_explicit(self) -> bool:
+        return True
+
+    @property
+    def has_squares(self) -> bool:
+        return True
+
+
+class Dense(_Matrix):
+    """z = matrix @ x, for a matrix of shape (M, N).
+
+    >>> (Dense([[1, 2], [3, 4]]).H @ [1, 0]).tolist()
+    [1.0, 2.0]
+    """
+
+    matrix: Array
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix = as_floating(matrix, "A")
+        _check_matrix_shape(self.matrix.shape)
+
+    @property
+    def input_shape(self) -> Shape:
+        return self.matrix.shape[1:]
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.matrix.shape[:1]
+
+    @property
+    def is_complex(self) -> bool:
+        return jnp.iscomplexobj(self.matrix)
+
+    def _as_real_pair(self, v: Array) -> bool:
+        """A real matrix acts on both parts of a complex vector, so it is never copied."""
+        return jnp.iscomplexobj(v) and not self.is_complex
+
+    def _promoted(self, v: Array) -> Array:
+        return v.astype(jnp.result_type(v, 1j)) if self.is_complex else v
+
+    def forward(self, x: Array) -> Array:
+        if self._as_real_pair(x):
+            return jax.lax.complex(*matmul(self.matrix, jnp.stack([x.real, x.imag], 1)).T)
+        return matmul(self.matrix, self._promoted(x))
+
+    def adjoint(self, y: Array) -> Array:
+        # y @ A, because inside a loop A.T @ y is up to 15 times slower.
+        if self._as_real_pair(y):
+            return jax.lax.complex(*matmul(jnp.stack([y.real, y.imag]), self.matrix))
+        return matmul(self._promoted(y).conj(), self.matrix).conj()
+
+    def _weighted_squares(self, weights: Array) -> Array:
+        # In this order a sum fuses into one pass; XLA would store |A|^2 to use it twice.
+        return (times(weights, self.matrix) * self.matrix.conj()).real
+
+    def squared(self, v: Array) -> Array:
+        return jnp.sum(self._weighted_squares(v[None, :]), axis=1)
+
+    def squared_adjoint(self, v: Array) -> Array:
+        return jnp.sum(self._weighted_squares(v[:, None]), axis=0)
+
+
+class Sparse(_Matrix):
+    """z = matrix @ x for any scipy.sparse matrix, at a cost linear in its non-zeros.
+
+    >>> (Sparse(2 * scipy.sparse.eye(2)) @ [1, 3]).tolist()
+    [2.0, 6.0]
+    """
+
+    values: Array
+    rows: Array
+    columns: Array
+    size: tuple[int, int] = eqx.field(static=True)
+
+    def __init__(self, matrix: Any) -> None:
+        _check_matrix_shape(np.shape(matrix))
+        entries = scipy.sparse.coo_array(matrix, copy=True)
+        entries.sum_duplicates()
+        self.values = as_floating(entries.data, "A")
+        self.rows, self.columns = (jnp.asarray(index) for index in entries.coords)
+        self.size = (int(entries.shape[0]), int(entries.shape[1]))
+
+    @property
+    def input_shape(self) -> Shape:
+        return self.size[1:]
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.size[:1]
+
+    @property
+    def is_complex(self) -> bool:
+        return jnp.iscomplexobj(self.values)
+
+    def _apply(self, values: Array, v: Array, transposed: bool = False) -> Array:
+        to, source = (self.columns, self.rows) if transposed else (self.rows, self.columns)
+        with jax.numpy_dtype_promotion("standard"):
+            terms = values * v[source]
+        return jax.ops.segment_sum(terms, to, self.size[transposed])
+
+    def forward(self, x: Array) -> Array:
+        return self._apply(self.values, x)
+
+    def adjoint(self, y: Array) -> Array:
+        return self._apply(self.values.conj(), y, transposed=True)
+
+    def squared(self, v: Array) -> Array:
+        return self._apply(abs2(self.values), v)
+
+    def squared_adjoint(self, v: Array) -> Array:
+        return self._apply(abs2(self.values), v, transposed=True)
+
+
+def as_operator(A: Any) -> Operator:
+    """`A` itself, or the operator for an array or a scipy.sparse matrix."""
+    if isinstance(A, Operator):
+        return A
+    if scipy.sparse.issparse(A):
+        return Dense(A.toarray()) if np.prod(A.shape) <= SMALL else Sparse(A)
+    if callable(A):
+        raise TypeError(
+            "A is a function: wrap one written in JAX as jamp.operators.Function(fn, shape, dtype)"
+        )
+    return Dense(A)

@@ -1,0 +1,188 @@
+"""Measuring an operator from a few products: its size, row and column energies, and spectrum."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jamp._numerics.arrays import (
+    abs2,
+    energy,
+    magnitude,
+    matmul,
+    ratio,
+    real_dtype,
+    resolution,
+    safe_sqrt,
+    setup_probes,
+    total,
+)
+from jamp._numerics.krylov import gauss_rule, orthonormalise
+from jamp.operators._base import Operator
+
+_ENERGY_PROBES = 64
+_DOMINANT_DIRECTIONS = 32
+_DIRECTION_BUDGET = 2**23  # numbers held for dominant directions, which caps them on huge operators
+_LANCZOS_PROBES = 3
+_LANCZOS_STEPS = 60
+
+
+FLAT_SPREAD = 0.05
+"""Eigenvalues whose `unevenness` is under this count as equal."""
+
+
+def unevenness(values: Array) -> Array:
+    """Variance over squared mean, of the values that are not 0."""
+    return total(jnp.sign(values)) * energy(ratio(values, total(values))) - 1
+
+
+class Outline(NamedTuple):
+    """What one pass over an operator shows."""
+
+    row_norms: Array  # rough, in units of `gain`, but exactly 0 for a zero row
+    gain: Array  # about the rms column norm; 0 if the operator is zero or not finite
+
+
+def outline(A: Operator, dtype: Any) -> Outline:
+    images = jax.lax.stop_gradient(jax.vmap(A.forward)(setup_probes(0, 2, A.input_shape, dtype)))
+    m, n = A.shape
+    gain = magnitude(images) * (m / n) ** 0.5
+    gain = jnp.where(jnp.isfinite(gain), 1.0 if A.has_orthonormal_rows else gain, 0)
+    return Outline(jnp.sqrt(jnp.mean(abs2(ratio(images, gain)), axis=0)), gain)
+
+
+def coordinates(basis: Array, v: Array) -> Array:
+    """The inner products of v with the vectors along the first axis of `basis`."""
+    return matmul(basis.reshape(len(basis), -1).conj(), v.ravel())
+
+
+def combine(basis: Array, coefficients: Array) -> Array:
+    return matmul(coefficients, basis.reshape(len(basis), -1)).reshape(basis.shape[1:])
+
+
+class Split(NamedTuple):
+    """A = sum_k left[k] right[k]^H + bulk, with `left` orthonormal and orthogonal to the bulk."""
+
+    left: Array
+    right: Array
+
+    @classmethod
+    def none(cls, A: Operator, dtype: Any, count: int = 1) -> "Split":
+        """The split whose bulk is all of A."""
+        return cls(
+            *(jnp.zeros((count, *shape), dtype) for shape in (A.output_shape, A.input_shape))
+        )
+
+    @classmethod
+    def along(cls, A: Operator, directions: Array) -> "Split":
+        left = orthonormalise(directions)
+        return cls(left, jax.vmap(A.adjoint)(left))
+
+    def remove(self, z: Array) -> Array:
+        return z - combine(self.left, coordinates(self.left, z))
+
+
+def _probed_energies(product: Any, shape: tuple[int, ...], dtype: Any) -> Array:
+    """The mean |product(probe)|^2, with as much of its spread removed as sampling explains."""
+
+    def add(total: Array, key: Array) -> tuple[Array, None]:
+        return total + abs2(product(jax.random.normal(key, shape, dtype))), None
+
+    start = jnp.zeros_like(jax.eval_shape(product, jnp.zeros(shape, dtype)).real)
+    total, _ = jax.lax.scan(add, start, jax.random.split(jax.random.key(0), _ENERGY_PROBES))
+    live = total > resolution(dtype) * jnp.mean(total)
+    logs = jnp.log(jnp.where(live, total / _ENERGY_PROBES, 1))
+    count = jnp.sum(live, dtype=logs.dtype)
+    centre = ratio(jnp.sum(logs), count)
+    spread = ratio(jnp.sum(jnp.where(live, logs - centre, 0) ** 2), count)
+    sampling = 2 / _ENERGY_PROBES
+    real_part = ratio(jnp.maximum(spread - sampling, 0), spread)
+    return jnp.where(live, jnp.exp(centre + sampling / 2 + real_part * (logs - centre)), 0)
+
+
+def _difference(whole: Array, removed: Array) -> Array:
+    """whole - removed, kept above the rounding error of the two."""
+    return jnp.maximum(whole - removed, 30 * jnp.finfo(whole.dtype).eps * whole)
+
+
+def column_energies(A: Operator, split: Split) -> Array:
+    """The squared column norms of the bulk."""
+    dtype = split.left.dtype
+    if not A.has_squares:
+        return _probed_energies(lambda z: A.adjoint(split.remove(z)), A.output_shape, dtype)
+    whole = A.squared_adjoint(jnp.ones(A.output_shape, real_dtype(dtype)))
+    return _difference(whole, jnp.sum(abs2(split.right), axis=0))
+
+
+def row_energies(A: Operator, split: Split) -> Array:
+    """The squared row norms of the bulk."""
+    dtype = split.left.dtype
+    if not A.has_squares:
+        return _probed_energies(lambda x: split.remove(A.forward(x)), A.input_shape, dtype)
+    images = jax.vmap(A.forward)(split.right)
+    overlap = images + jax.vmap(split.remove)(images)
+    whole = A.squared(jnp.ones(A.input_shape, real_dtype(dtype)))
+    return _difference(whole, jnp.sum((split.left.conj() * overlap).real, axis=0))
+
+
+def column_scales(A: Operator, dtype: Any) -> Array:
+    """How strongly each entry of x is measured: 0 for a zero column.
+
+    Plain norms would mostly reflect a few dominant directions, which say little about any one
+    entry. So those are capped at the level of the rest, except for what a column holds alone.
+    """
+    m, n = A.shape
+    count = min(_DOMINANT_DIRECTIONS, min(m, n) // 8, _DIRECTION_BUDGET // max(m, n))
+    if count == 0:
+        return safe_sqrt(column_energies(A, Split.none(A, dtype)))
+
+    def power_step(directions: Array, _: None) -> tuple[Array, Split]:
+        split = Split.along(A, jax.vmap(A.forward)(directions))
+        directions = orthonormalise(split.right)
+        return directions, split
+
+    directions, splits = jax.lax.scan(
+        power_step, setup_probes(1, count, A.input_shape, dtype), length=2
+    )
+    split = jax.tree.map(lambda v: v[-1], splits)
+    bulk = column_energies(A, split)
+    whole = bulk + jnp.sum(abs2(split.right), axis=0)
+    leverage = jnp.sum(abs2(directions), axis=0)
+    level = jnp.sum(bulk) / (min(m, n) - count)
+    capped = (bulk + level * leverage) / jnp.maximum(1 - leverage, jnp.finfo(dtype).eps ** 2)
+    live = whole > resolution(dtype) ** 2
+    return safe_sqrt(jnp.where(live, jnp.minimum(capped, whole), 0))
+
+
+class Eigenvalues(NamedTuple):
+    """The squared singular values of an operator, or a quadrature rule that stands for them."""
+
+    values: Array
+    counts: Array
+    total: Array  # the exact sum of the counts
+
+    @classmethod
+    def listed(cls, values: Array, total: Array) -> "Eigenvalues":
+        """The first `total` of `values`, which descend."""
+        kept = jnp.arange(len(values), dtype=values.dtype) < total
+        return cls(values, kept.astype(values.dtype), total)
+
+    def resolved(self, weight: Array) -> Array:
+        """sum s^2 / (s^2 + weight): how many directions a ridge solve takes from the data."""
+        return jnp.sum(self.counts * self.values / (self.values + weight))
+
+    def unresolved(self, weight: Array, dimension: Array) -> Array:
+        """dimension - resolved, without cancellation."""
+        listed = jnp.sum(self.counts * weight / (self.values + weight))
+        return jnp.maximum(listed + (dimension - self.total), 1e-3 * listed)
+
+
+def estimate_eigenvalues(A: Operator, rows: Array, columns: Array, dtype: Any) -> Eigenvalues:
+    """Lanczos quadrature over the live `rows` or `columns`, whichever side is smaller."""
+    side, live = (A.H, rows) if A.is_wide else (A, columns)
+    probes = jnp.where(live[None], jnp.sign(setup_probes(2, _LANCZOS_PROBES, live.shape, dtype)), 0)
+    steps = min(_LANCZOS_STEPS, 2 * live.size)
+    nodes, weights = jax.vmap(lambda v: gauss_rule(side.forward, side.adjoint, v, steps))(probes)
+    total = jnp.sum(live, dtype=nodes.dtype)
+    return Eigenvalues(nodes.ravel(), weights.ravel() * total / _LANCZOS_PROBES, total)

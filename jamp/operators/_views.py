@@ -1,0 +1,72 @@
+"""The forms in which solvers see a user's operator."""
+
+import math
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jamp._numerics.arrays import Shape, times
+from jamp.operators._base import Wrapper
+
+
+def _weigh(weights: Array, v: Array) -> Array:
+    # Selecting, not only multiplying: a zero weight then stops a NaN, forwards and backwards.
+    return times(weights, jnp.where(weights != 0, v, 0))
+
+
+class Weighted(Wrapper):
+    """diag(rows) A diag(columns). Each weight is a scalar or one per entry."""
+
+    rows: Array
+    columns: Array
+    orthonormal: bool = eqx.field(static=True, default=False)
+
+    @property
+    def has_orthonormal_rows(self) -> bool:
+        """Rows that a mask has zeroed do not count."""
+        return self.orthonormal
+
+    def forward(self, x: Array) -> Array:
+        return _weigh(self.rows, self.inner.forward(_weigh(self.columns, x)))
+
+    def adjoint(self, y: Array) -> Array:
+        return _weigh(self.columns, self.inner.adjoint(_weigh(self.rows, y)))
+
+    def squared(self, v: Array) -> Array:
+        return _weigh(self.rows**2, self.inner.squared(_weigh(self.columns**2, v)))
+
+    def squared_adjoint(self, v: Array) -> Array:
+        return _weigh(self.columns**2, self.inner.squared_adjoint(_weigh(self.rows**2, v)))
+
+
+def split_parts(z: Array) -> Array:
+    """Complex measurements as two real ones each, scaled to keep the noise variance."""
+    return math.sqrt(2) * jnp.stack([z.real, z.imag])
+
+
+def join_parts(parts: Array) -> Array:
+    return jax.lax.complex(parts[0], parts[1]) / math.sqrt(2)
+
+
+class RealInput(Wrapper):
+    """A complex operator on real x, as a real operator with outputs laid out by `split_parts`."""
+
+    @property
+    def output_shape(self) -> Shape:
+        return (2, *self.inner.output_shape)
+
+    @property
+    def is_complex(self) -> bool:
+        return False
+
+    @property
+    def has_squares(self) -> bool:
+        return False
+
+    def forward(self, x: Array) -> Array:
+        return split_parts(self.inner.forward(x))
+
+    def adjoint(self, y: Array) -> Array:
+        return 2 * self.inner.adjoint(join_parts(y)).real

@@ -1,0 +1,153 @@
+"""Inference under a finite mixture of Gaussians, which several priors are.
+
+Arrays here have the components along their first axis.
+"""
+
+import abc
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jamp._numerics.arrays import Shape, abs2, resolution, safe_sqrt, sum_to, times
+from jamp._numerics.convert import as_shape
+from jamp.denoisers import Posterior
+from jamp.denoisers._base import observation
+from jamp.priors._base import Prior
+
+_PSEUDO_COUNT = 1e-3  # keeps a weight off 0, from where EM could not come back
+
+
+def fold(join: Callable[[Array, Array], Array], components: Array) -> Array:
+    """Reduce over the components as a chain, which fuses where a reduction would not."""
+    return functools.reduce(join, components)
+
+
+class Components(NamedTuple):
+    """sum_k weights[k] N(means[k], vars[k]). A variance of 0 is a point mass."""
+
+    weights: Array
+    means: Array
+    vars: Array
+
+    def against(self, ndim: int) -> "Components":
+        """With axes put in, so that each component broadcasts against `ndim` axes."""
+        ndim = max(ndim, *(v.ndim - 1 for v in self))
+        return Components(*(jnp.expand_dims(v, range(1, ndim + 2 - v.ndim)) for v in self))
+
+
+class Shares(NamedTuple):
+    """Each component's view of r, entry by entry. The `fitted` values maximise the evidence with
+    the probabilities held; plain EM has the same fixed point, but crawls where noise dominates."""
+
+    probability: Array
+    offset: Array  # r less the component's mean
+    precision: Array  # of r under the component
+
+    def of(self, components: slice) -> "Shares":
+        return Shares(*(v[components] for v in self))
+
+    def _sum(self, values: Array, like: Array) -> Array:
+        return jax.vmap(lambda v: sum_to(v, like.shape[1:]))(values)
+
+    def _tiny(self) -> float:
+        return float(jnp.finfo(self.precision.dtype).tiny) ** 0.25
+
+    def fitted_weights(self, weights: Array) -> Array:
+        entries = self.probability.size / weights.size
+        return (self._sum(self.probability, weights) + _PSEUDO_COUNT) / (
+            entries + 2 * _PSEUDO_COUNT
+        )
+
+    def fitted_means(self, means: Array) -> Array:
+        weight = self.probability * self.precision
+        information = self._sum(weight, means) + self._tiny()
+        return means + times(1 / information, self._sum(times(weight, self.offset), means))
+
+    def fitted_vars(self, vars: Array) -> tuple[Array, Array]:
+        """A Fisher-scoring step, which may end below 0, and its squared standard error."""
+        weight = self.probability * self.precision
+        information = self._sum(weight * self.precision, vars) + self._tiny() ** 2
+        excess = self._sum(weight * (self.precision * abs2(self.offset) - 1), vars)
+        return vars + excess / information, (
+            1 if jnp.iscomplexobj(self.offset) else 2
+        ) / information
+
+
+def kept_positive(fitted: Array, vars: Array) -> Array:
+    return jnp.maximum(fitted, jnp.maximum(vars / 2, resolution(vars.dtype)))
+
+
+class Mixture(Prior):
+    """A prior defined by its `parts`."""
+
+    @abc.abstractmethod
+    def parts(self, dtype: Any) -> Components:
+        """The components, for x of `dtype`."""
+
+    def _weigh(self, r: Array, var: Array) -> tuple[Shares, Array]:
+        """Each component's share of r, and the log evidence."""
+        half = 1.0 if jnp.iscomplexobj(r) else 0.5
+        weights, means, vars = self.parts(r.dtype).against(r.ndim)
+        r, var = (jnp.expand_dims(v, range(weights.ndim - v.ndim)) for v in (r, var))
+        offset, precision = r - means, 1 / (vars + var)
+        distance = half * abs2(offset) * precision
+        # Only the exponent needs a shift, which saves a logarithm for each component and entry.
+        nearest = jax.lax.stop_gradient(
+            fold(jnp.minimum, jnp.where(weights > 0, distance, jnp.inf))
+        )
+        exponent = nearest[None] - distance
+        odds = (
+            weights
+            * (precision if half == 1 else jnp.sqrt(precision))
+            * jnp.exp(jnp.where((weights > 0) | (exponent < 0), exponent, 0))
+        )
+        evidence = fold(jnp.add, odds)
+        shares = Shares(
+            *(jnp.broadcast_to(v, odds.shape) for v in (odds / evidence[None], offset, precision))
+        )
+        return shares, jnp.log(evidence) - nearest - half * math.log(math.pi / half)
+
+    def shares(self, r: Array, var: Array) -> Shares:
+        return self._weigh(*observation(r, var))[0]
+
+    def log_evidence(self, r: Array, var: Array) -> Array:
+        return self._weigh(*observation(r, var))[1]
+
+    def posterior(self, r: Array, var: Array, *, key: Array | None = None) -> Posterior:
+        r, var = observation(r, var)
+        probability, offset, precision = self.shares(r, var)
+        _, means, vars = self.parts(r.dtype).against(r.ndim)
+
+        def average(values: Array) -> Array:
+            return fold(jnp.add, times(probability, values))
+
+        gains = vars * precision
+        means, scores = means + times(gains, offset), -times(precision, offset)
+        mean, score = average(means), average(scores)
+        spread = average(gains * jnp.broadcast_to(var, gains.shape) + abs2(means - mean[None]))
+        # The root goes inside the square, which can overflow where the probability is 0.
+        dissent = abs2(times(safe_sqrt(probability), scores - score[None]))
+        return Posterior(mean, spread, score, average(precision) - fold(jnp.add, dissent))
+
+    def moments(self, dtype: Any) -> tuple[Array, Array]:
+        weights, means, vars = self.parts(dtype).against(0)
+        mean = fold(jnp.add, times(weights, means))
+        return mean, fold(jnp.add, weights * (vars + abs2(means - mean[None])))
+
+    def sample(self, key: Array, shape: Shape, dtype: Any = None) -> Array:
+        shape = as_shape(shape, "shape")
+        if dtype is None:
+            dtype = complex if any(map(jnp.iscomplexobj, jax.tree.leaves(self))) else float
+        choice_key, noise_key = jax.random.split(key)
+        noise = jax.random.normal(noise_key, shape, dtype)
+        weights, means, vars = self.parts(noise.dtype).against(len(shape))
+        draws = jnp.broadcast_to(
+            means + times(safe_sqrt(vars), noise[None]), (len(weights), *shape)
+        )
+        logits = jnp.broadcast_to(jnp.log(weights), draws.shape)
+        return jnp.take_along_axis(draws, jax.random.categorical(choice_key, logits, 0)[None], 0)[0]

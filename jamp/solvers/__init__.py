@@ -1,0 +1,9 @@
+"""The algorithms, and `solve`, which runs them."""
+
+from jamp.solvers._solution import Solution
+from jamp.solvers._solve import solve
+from jamp.solvers.amp import AMP
+from jamp.solvers.gamp import GAMP
+from jamp.solvers.vamp import VAMP
+
+__all__ = ["AMP", "GAMP", "VAMP", "Solution", "solve"]

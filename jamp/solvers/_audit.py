@@ -1,0 +1,57 @@
+"""A check of the assumption behind a run: that A mixes the entries of x as the solver believes.
+
+Where it does not, the noise in r is larger than r_var. The denoiser then trusts r too much, and a
+run can settle on the wrong non-zeros with small error bars.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jamp._numerics.arrays import abs2, ratio, resolution, safe_sqrt, times, total
+from jamp._numerics.krylov import conjugate_gradient
+from jamp.solvers._messages import UNINFORMED, Messages
+from jamp.solvers._problem import Problem
+
+_PROBES = 32
+_TOLERANCE = 0.03
+
+# On the matrices in bench/families.py, wrong fixed points exceeded one of these.
+_MAX_MEAN_EXCESS = 1.85
+_MAX_EXCESS = 12.0
+
+
+def is_overconfident(problem: Problem, messages: Messages, noise_var: Array) -> Array:
+    """Whether r_var is far under its exact value in the Gaussian model that the messages imply.
+
+    In that model x_j has prior variance d_j, and the score A^H s has variance 1 / (d_j + r_var_j)
+    at entry j. Simulating the model with the true A measures the left side.
+    """
+    A, x, var, r_var = problem.A, messages.x, messages.var, messages.r_var
+    noise_var = jnp.maximum(jnp.mean(noise_var), resolution(var.dtype))
+    from_prior = jnp.maximum(1 - var / r_var, ratio(var, abs2(x) + var, 1.0))  # var / d
+    from_prior = jnp.maximum(from_prior, 10 * jnp.finfo(var.dtype).eps)
+    deviation, noise_deviation = safe_sqrt(var), jnp.sqrt(noise_var)
+
+    # Errors in units of `deviation` and noise in units of its own, which conditions the solve.
+    def forward(error: Array) -> Array:
+        return A.forward(times(deviation / noise_deviation, error))
+
+    def adjoint(noise: Array) -> Array:
+        return times(deviation / noise_deviation, A.adjoint(noise))
+
+    def precision(error: Array) -> Array:
+        return adjoint(forward(error)) + times(from_prior, error)
+
+    def simulate(scores: Array, key: Array) -> tuple[Array, None]:
+        noise_key, signal_key = jax.random.split(key)
+        noise = jax.random.normal(noise_key, problem.y.shape, x.dtype)
+        signal = times(jnp.sqrt(from_prior), jax.random.normal(signal_key, x.shape, x.dtype))
+        error = conjugate_gradient(precision, adjoint(noise) - signal, None, _TOLERANCE)
+        return scores + abs2(A.adjoint(noise - forward(error))) / noise_var, None
+
+    keys = jax.random.split(jax.random.key(0), _PROBES)
+    scores, _ = jax.lax.scan(simulate, jnp.zeros_like(var), keys)
+    excess = ratio((_PROBES - 2) / (var / from_prior + r_var), scores, 1.0)
+    excess = jnp.where(r_var < UNINFORMED, excess, 1)
+    return (total(excess) > _MAX_MEAN_EXCESS * excess.size) | (jnp.max(excess) > _MAX_EXCESS)

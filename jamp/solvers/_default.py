@@ -1,0 +1,109 @@
+"""Which solvers run: the one asked for, or by default the cheapest that proves sound."""
+
+import math
+from typing import Any
+
+import numpy as np
+from jax import Array
+
+from jamp._engine import Status, schedule_length
+from jamp._numerics.batching import is_traced, replace_if
+from jamp.operators import Factorized
+from jamp.operators._matrices import SMALL
+from jamp.priors import Gaussian, Prior
+from jamp.solvers._attempt import Settings, attempt, audited
+from jamp.solvers._messages import MessagePassing, Messages
+from jamp.solvers._problem import Problem, has_white_gaussian_noise
+from jamp.solvers._request import Request
+from jamp.solvers._solution import Solution
+from jamp.solvers.gamp import GAMP
+from jamp.solvers.vamp import VAMP
+
+_TINY = 2**14  # entries of A under which no test could tell iid from not, and VAMP is cheap
+_STRAIN = 10  # stalls that show a solver's picture of A to be off
+
+
+class _ImpatientGAMP(GAMP):
+    """GAMP that leaves the problem to VAMP unless A passes for iid and the run is smooth."""
+
+    def admits(self, problem: Problem) -> Array:
+        return problem.survey.looks_independent()
+
+    def is_sound(self, problem: Problem, state: Messages) -> Array:
+        return super().is_sound(problem, state) & (state.control.stalls < _STRAIN)
+
+
+def _known(value: Array) -> Any:
+    """Outside a trace, decide in NumPy: each eager JAX operation would compile."""
+    return value if is_traced(value) else np.asarray(value)
+
+
+def _ended(solution: Solution, status: Status) -> Any:
+    return _known(solution.status) == int(status)
+
+
+def _is_wanting(solution: Solution, settings: Settings) -> Any:
+    unsettled = _ended(solution, Status.MAX_STEPS) & settings.must_settle
+    return unsettled | _ended(solution, Status.UNRELIABLE) | _ended(solution, Status.DIVERGED)
+
+
+def _is_strained(solution: Solution, settings: Settings) -> Any:
+    """Whether a run that has ended had to be held back, as happens on the way to a wrong answer."""
+    ended = _ended(solution, Status.MAX_STEPS) & settings.must_settle
+    ended |= _ended(solution, Status.CONVERGED)
+    return ended & (_known(solution.checkpoint.messages.control.stalls) >= _STRAIN)
+
+
+def _can_mislead(request: Request) -> bool:
+    """Whether there can be wrong fixed points that are measured against a posterior. A Gaussian
+    prior has only the right one."""
+    is_bayesian = isinstance(request.prior, Prior) and schedule_length(request) is None
+    return is_bayesian and not isinstance(request.prior, Gaussian)
+
+
+def _checked(
+    solver: MessagePassing, request: Request, settings: Settings, enabled: Array | None = None
+) -> Solution:
+    """Run `solver`, and audit an answer that did not come easily."""
+    solution = attempt(solver, request, settings, enabled)
+    if _can_mislead(request) and has_white_gaussian_noise(request.likelihood, request.columns):
+        return replace_if(
+            _is_strained(solution, settings), lambda: audited(request, solution), solution
+        )
+    return solution
+
+
+def _robust(request: Request, settings: Settings, enabled: Array | None = None) -> Solution:
+    """VAMP; and if that struggles on a small matrix, VAMP with a variance for each entry."""
+    size = math.prod(request.A.shape)
+    if not (request.A.is_explicit and size <= SMALL and _can_mislead(request)):
+        return _checked(VAMP(), request, settings, enabled)
+    if size <= _TINY:  # strain is normal here, and one variance overfits less than many
+        pooled = _checked(VAMP(), request, settings, enabled)
+        wanting = _is_wanting(pooled, settings)
+    else:
+        pooled = attempt(VAMP(), request, settings, enabled)
+        wanting = _is_wanting(pooled, settings) | _is_strained(pooled, settings)
+
+    def last_resort() -> Solution:
+        entrywise = attempt(VAMP(exact_variances=True), request, settings, wanting)
+        no_worse = _known(entrywise.status) <= _known(pooled.status)
+        return replace_if(wanting & no_worse, lambda: entrywise, pooled)
+
+    return replace_if(wanting, last_resort, pooled)
+
+
+def run_solvers(solver: MessagePassing | None, request: Request, settings: Settings) -> Solution:
+    A = request.A
+    if solver is not None:
+        return _checked(solver, request, settings)
+    if not has_white_gaussian_noise(request.likelihood, request.columns):
+        return _checked(GAMP(), request, settings)
+    exact_solves = isinstance(A, Factorized) or A.has_orthonormal_rows
+    if exact_solves or A.shape[0] * A.shape[1] <= _TINY:
+        return _robust(request, settings)
+
+    cheap = attempt(_ImpatientGAMP(), request, settings)
+    refused = _ended(cheap, Status.MAX_STEPS) & (_known(cheap.steps) == 0)
+    wanting = refused | _is_wanting(cheap, settings)
+    return replace_if(wanting, lambda: _robust(request, settings, wanting), cheap)

@@ -1,0 +1,193 @@
+"""The arguments of `solve`, checked and brought to one form."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jamp import likelihoods, priors
+from jamp._engine import PerStep
+from jamp._numerics.arrays import Shape, real_dtype
+from jamp._numerics.convert import as_mask, as_numbers, floating_dtype, to_device
+from jamp._parameters import Learn
+from jamp.denoisers import as_denoiser
+from jamp.operators import Operator, as_operator
+from jamp.solvers._columns import check_parameter_shapes
+from jamp.solvers._problem import is_valid
+from jamp.solvers._solution import Checkpoint, Solution
+from jamp.solvers.em import learned
+
+
+class Request(NamedTuple):
+    A: Operator
+    y: Array
+    mask: Array | None
+    prior: Any
+    likelihood: Any
+    key: Array | None
+    start: Array | Checkpoint | None
+    real_x: bool  # although y is complex
+
+    @property
+    def columns(self) -> Shape:
+        """(L,) if y holds L problems, else ()."""
+        return self.y.shape[len(self.A.output_shape) :]
+
+
+def make_request(
+    A: Any, y: Any, prior: Any, likelihood: Any, mask: Any, dtype: Any, key: Any, init: Any
+) -> Request:
+    A = as_operator(A)
+    y, mask = _measurements(A, y, mask)
+    y_dtype, real_x = _dtypes(A, y.dtype, dtype)
+    A = jax.tree.map(lambda leaf: _at_precision(leaf, y_dtype), A)
+    columns = y.shape[len(A.output_shape) :]
+    x_dtype = real_dtype(y_dtype) if real_x else y_dtype
+
+    prior, likelihood = _prior(prior), _likelihood(likelihood)
+    if real_x and not isinstance(likelihood, likelihoods.Gaussian):
+        raise TypeError("real x under complex measurements needs likelihoods.Gaussian")
+    start = _start(init, A.input_shape + columns, x_dtype, (2,) * real_x + y.shape)
+    if isinstance(init, Solution):
+        prior, likelihood = _resumed(prior, init.prior), _resumed(likelihood, init.likelihood)
+    check_parameter_shapes(prior, A.input_shape, columns)
+    check_parameter_shapes(likelihood, A.output_shape, columns)
+    return Request(A, to_device(y, y_dtype), mask, prior, likelihood, _key(key), start, real_x)
+
+
+def _measurements(A: Operator, y: Any, mask: Any) -> tuple[Any, Any]:
+    unmasked = ~np.ma.getmaskarray(y) if np.ma.is_masked(y) else None
+    y = as_numbers(y.data if unmasked is not None else y, "y")
+    if A.output_shape not in (y.shape, y.shape[:-1]) or y.size == 0:
+        hint = "; transpose y" if y.shape[::-1][:-1] == A.output_shape else ""
+        raise ValueError(
+            f"y has shape {y.shape}, but A gives {A.output_shape}, with one more last axis for "
+            f"several problems{hint}"
+        )
+    if mask is None:
+        return y, unmasked
+    mask = as_mask(mask, "mask")
+    if mask.shape not in (A.output_shape, y.shape):
+        raise ValueError(f"mask has shape {mask.shape}, but y has {y.shape}")
+    if unmasked is not None:
+        mask = mask.reshape(mask.shape + (1,) * (y.ndim - mask.ndim)) & unmasked
+    return y, mask
+
+
+def _dtypes(A: Operator, given: np.dtype, asked: Any) -> tuple[np.dtype, bool]:
+    """The dtype of y in the solve, and whether x is real although that is complex."""
+    complex_data = A.is_complex or given.kind == "c"
+    precision, complex_x = real_dtype(floating_dtype(given)), complex_data and not A.expects_real
+    if asked is not None:
+        try:
+            is_inexact = jnp.issubdtype(asked, jnp.inexact)
+        except TypeError:
+            is_inexact = False
+        if not is_inexact:
+            raise TypeError(f"dtype must be float or complex, not {asked!r}")
+        complex_x = jnp.issubdtype(asked, jnp.complexfloating)
+        if asked is not float and asked is not complex:
+            precision = real_dtype(floating_dtype(asked))
+    is_complex = complex_data or complex_x
+    return np.result_type(precision, 1j) if is_complex else precision, is_complex and not complex_x
+
+
+def _at_precision(leaf: Any, dtype: np.dtype) -> Any:
+    if not eqx.is_inexact_array(leaf):
+        return leaf
+    precision = real_dtype(dtype)
+    return to_device(leaf, np.result_type(precision, 1j) if jnp.iscomplexobj(leaf) else precision)
+
+
+def _prior(prior: Any) -> Any:
+    if prior is None:
+        return priors.GaussianMixture(spike=True)
+    if isinstance(prior, PerStep):
+        return _given_schedule(PerStep(as_denoiser(prior.values)))
+    return as_denoiser(prior)
+
+
+def _likelihood(likelihood: Any) -> Any:
+    if likelihood is None:
+        return likelihoods.Gaussian()
+    model = likelihood.values if isinstance(likelihood, PerStep) else likelihood
+    if not isinstance(model, likelihoods.Likelihood):
+        raise TypeError(
+            f"likelihood must be an instance such as jamp.likelihoods.Gaussian(), not {model!r}"
+        )
+    return _given_schedule(likelihood) if isinstance(likelihood, PerStep) else likelihood
+
+
+def _given_schedule(schedule: PerStep) -> PerStep:
+    if missing := learned(schedule.values):
+        raise ValueError(
+            f"a model inside PerStep cannot learn {', '.join(missing)}: give every parameter, or "
+            "put PerStep around single parameters"
+        )
+    return schedule
+
+
+def _key(key: Any) -> Array | None:
+    is_array = isinstance(key, jax.Array | np.ndarray)
+    if is_array and key.dtype == np.uint32 and key.shape == (2,):
+        return jax.random.wrap_key_data(key)
+    if key is None or (
+        is_array and jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and not key.ndim
+    ):
+        return key
+    raise TypeError(f"key must be one key from jax.random.key(seed), not {key!r}")
+
+
+def _start(init: Any, shape: Shape, dtype: np.dtype, y_shape: Shape) -> Array | Checkpoint | None:
+    if init is None:
+        return None
+    if isinstance(init, Solution):
+        if (init.x.shape, init.x.dtype, init.checkpoint.messages.s.shape) != (
+            shape,
+            dtype,
+            y_shape,
+        ):
+            raise ValueError(
+                "init is the solution of a problem of another shape or dtype; to start from its "
+                "estimate alone, pass init=solution.x"
+            )
+        return init.checkpoint
+    start = as_numbers(init, "init")
+    if start.shape != shape:
+        raise ValueError(f"init has shape {start.shape}, but x has {shape}")
+    if jnp.iscomplexobj(start) and dtype.kind != "c":
+        raise TypeError("init is complex but x is real: pass dtype=complex")
+    return to_device(start, dtype)
+
+
+def _resumed(model: Any, earlier: Any) -> Any:
+    """`model`, learning from where `earlier` left off, if that is a model of the same form."""
+    if not learned(model) or type(model) is not type(earlier):
+        return model
+    resumed = model.with_values({name: Learn(getattr(earlier, name)) for name in learned(model)})
+    blank = dict.fromkeys(model.specs())
+    same_form = eqx.tree_equal(model.with_values(blank), earlier.with_values(blank))
+    return resumed if same_form else model
+
+
+def invalid_input(request: Request) -> str:
+    """Why a concrete request got the status INVALID_INPUT."""
+    y = np.asarray(request.y)
+    mask = np.ones(y.shape, bool) if request.mask is None else np.asarray(request.mask)
+    mask = mask.reshape(mask.shape + (1,) * (y.ndim - mask.ndim))
+    too_large = f"NaN, infinity, or numbers too large for {y.dtype}"
+    if not np.all(np.isfinite(y) | ~mask):
+        return f"y is not finite: it holds {too_large}. Leave missing values out with mask="
+    if not np.all(np.any(mask, axis=tuple(range(len(request.A.output_shape))))):
+        return "mask leaves no measurement: True means observed"
+    if not all(np.all(np.isfinite(leaf)) for leaf in jax.tree.leaves(request.start)):
+        return f"init is not finite: it holds {too_large}"
+    if not np.all(np.isfinite(request.A @ np.ones(request.A.input_shape))):
+        return f"A is not finite: it holds {too_large}"
+    for name, model in (("prior", request.prior), ("likelihood", request.likelihood)):
+        if not is_valid(model):
+            return f"a parameter of the {name} is outside its range in {y.dtype}"
+    return f"A is zero wherever y is observed, or too small for {y.dtype}: y says nothing about x"

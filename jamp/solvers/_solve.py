@@ -1,0 +1,130 @@
+"""The one verb."""
+
+import dataclasses
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+from jax import Array
+
+from jamp._engine import ConvergenceWarning, SolveError, Status, schedule_length
+from jamp._numerics.arrays import real_dtype
+from jamp._numerics.batching import is_traced
+from jamp._numerics.convert import as_count, as_numbers
+from jamp.solvers._attempt import Settings
+from jamp.solvers._columns import across_columns
+from jamp.solvers._default import run_solvers
+from jamp.solvers._messages import MessagePassing
+from jamp.solvers._request import Request, invalid_input, make_request
+from jamp.solvers._solution import Checkpoint, Solution
+from jamp.solvers.em import filled
+
+DEFAULT_STEPS = 900
+DEFAULT_TOL = 1e-4
+
+
+def solve(
+    A: Any,
+    y: Any,
+    prior: Any = None,
+    likelihood: Any = None,
+    solver: MessagePassing | None = None,
+    *,
+    mask: Any = None,
+    dtype: Any = None,
+    steps: int | None = None,
+    tol: Any = None,
+    key: Array | None = None,
+    init: Any = None,
+    save: Callable[[Array], Any] | None = None,
+    gradient: str = "unroll",
+    progress: bool = False,
+) -> Solution:
+    """Estimate x from y ~ likelihood(A x), with x ~ prior.
+
+    Args:
+        A: A matrix of shape (M, N), a scipy.sparse matrix, or an operator.
+        y: The measurements, in A's output shape. One more last axis holds separate problems.
+        prior: A prior, a denoiser, or a function `(r, var) -> x`. By default a learned spike plus
+            Gaussian mixture. Parameters left out are learned.
+        likelihood: By default Gaussian noise of a learned variance.
+        solver: By default GAMP where A allows it, and VAMP where not.
+        mask: True for each measurement to use. A masked array as `y` does the same.
+        dtype: `float` or `complex`, for x. By default complex if A or y is.
+        steps: A cap on the steps; with `PerStep`, by default its length.
+        tol: Stop once a step would change x by less than this fraction. 0 runs all steps.
+        key: For the probes of a denoiser that has no exact posterior.
+        init: A `Solution` to resume, or an estimate of x to start from.
+        save: A function of each step's x, whose results become `history`.
+        gradient: "unroll" differentiates the steps taken.
+        progress: Show a progress bar.
+
+    Outside `jit` and `vmap`, data that is not finite raises `ValueError` and a run that diverges
+    raises `SolveError`. Inside, that instance gets a NaN `x` and a `status`.
+
+    >>> import jamp, jax
+    >>> A = jamp.ensembles.IID(200, 400).sample(jax.random.key(0))
+    >>> x = jamp.priors.BernoulliGaussian(0.1, var=1.0).sample(jax.random.key(1), (400,))
+    >>> bool(abs(solve(A, A @ x).x - x).max() < 1e-3)
+    True
+    """
+    if solver is not None and not isinstance(solver, MessagePassing):
+        raise TypeError(f"solver must be an instance such as jamp.GAMP(), not {solver!r}")
+    if gradient != "unroll":
+        raise ValueError(f'gradient must be "unroll", not {gradient!r}')
+    request = make_request(A, y, prior, likelihood, mask, dtype, key, init)
+    settings = _settings(request, solver, steps, tol, save, progress)
+
+    # Outside a trace, a fallback compiles only if it is needed. Inside one, all compile as one.
+    run = _run_compiled if is_traced((request, solver, settings)) else run_solvers
+    solution = run(solver, request, settings)
+    if not is_traced(solution.status):
+        _report(Status(int(np.max(np.asarray(solution.status)))), request, settings)
+    return _with_models(solution, request)
+
+
+_run_compiled = eqx.filter_jit(run_solvers)
+
+
+def _settings(
+    request: Request, solver: Any, steps: Any, tol: Any, save: Any, progress: bool
+) -> Settings:
+    scheduled = schedule_length((solver, request.prior, request.likelihood))
+    cap = scheduled or DEFAULT_STEPS if steps is None else as_count(steps, "steps")
+    resumes = isinstance(request.start, Checkpoint)
+    if scheduled is not None and (cap > scheduled or (resumes and cap < scheduled)):
+        raise ValueError(
+            f"steps is {cap}, but PerStep has {scheduled} values. Each call reads them from the "
+            "first, so give a resumed run exactly the values that remain"
+        )
+    tol = as_numbers((0 if scheduled else DEFAULT_TOL) if tol is None else tol, "tol")
+    if tol.ndim or np.iscomplexobj(tol) or not (is_traced(tol) or 0 <= tol < np.inf):
+        raise ValueError(f"tol must be one number, at least 0; not {tol}")
+    if save is not None and not callable(save):
+        raise TypeError(f"save must be a function of the estimate, not {save!r}")
+    must_settle = steps is None and not scheduled and (is_traced(tol) or bool(tol > 0))
+    return Settings(cap, tol.astype(real_dtype(request.y.dtype)), save, bool(progress), must_settle)
+
+
+def _report(status: Status, request: Request, settings: Settings) -> None:
+    if status is Status.INVALID_INPUT:
+        raise ValueError(invalid_input(request))
+    if status is Status.DIVERGED:
+        raise SolveError(status.message)
+    if status is Status.UNRELIABLE or (status is Status.MAX_STEPS and settings.must_settle):
+        warnings.warn(status.message, ConvergenceWarning, stacklevel=3)
+
+
+def _with_models(solution: Solution, request: Request) -> Solution:
+    """Turn the learned values that `attempt` left into a prior and a likelihood."""
+
+    def model(given: Any, values: Any, entries: tuple[int, ...]) -> Any:
+        return filled(given, across_columns(given, values, entries) if request.columns else values)
+
+    return dataclasses.replace(
+        solution,
+        prior=model(request.prior, solution.prior, request.A.input_shape),
+        likelihood=model(request.likelihood, solution.likelihood, request.A.output_shape),
+    )

@@ -1,0 +1,57 @@
+"""Approximate message passing."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from jamp._numerics.arrays import energy, ratio, resolution, times, total
+from jamp.solvers._bulk import Bulk
+from jamp.solvers._messages import UNINFORMED, MessagePassing, Messages, as_damping, blend
+from jamp.solvers._problem import Problem
+
+
+class AMP(MessagePassing):
+    """y = A x + Gaussian noise, for A with independent, zero-mean entries of one variance.
+
+        e = y - A x + (N / M) mean(dx/dr) e,    x = denoise(x + A^H e, |e|^2 / M)
+
+    `damping` in (0, 1] is the weight of each new message; None adapts it.
+    Donoho, Maleki and Montanari, Message-passing algorithms for compressed sensing, 2009.
+
+    >>> import jamp, jax
+    >>> A = jamp.ensembles.IID(100, 200).sample(jax.random.key(0))
+    >>> round(float(jamp.solve(A, A[:, 7], solver=AMP()).x[7]), 2)
+    1.0
+    """
+
+    damping: Any = eqx.field(default=None, converter=as_damping)
+
+    def survey(self, problem: Problem) -> Bulk:
+        problem.require_white_gaussian_noise("AMP")
+        return Bulk.of(problem, remove_mean=False, exact=False)
+
+    def white_gain(self, problem: Problem) -> Array:
+        return problem.survey.white_gain()
+
+    def propose(self, problem: Problem, old: Messages, damping: Array) -> Messages:
+        A, y, m = problem.A, problem.y, problem.count
+        columns = problem.survey.columns
+        column = ratio(total(columns), total(jnp.sign(columns)), 1.0)
+        floor = resolution(y.dtype)
+
+        p_var = jnp.maximum(column * ratio(total(jnp.sign(columns) * old.var), m), floor)
+        p = A.forward(old.x) - times(p_var, old.s)
+        level = jnp.maximum(ratio(energy(y - p), m), floor)
+        s, s_var = (
+            blend(old.s, times(1 / level, y - p), damping),
+            blend(old.s_var, 1 / level, damping),
+        )
+
+        r_var = jnp.where(columns > 0, 1 / (column * jnp.mean(s_var)), UNINFORMED)
+        anchor = blend(old.anchor, old.x, damping)
+        r = anchor + times(r_var, A.adjoint(s))
+        x, var = problem.denoise(r, r_var)
+        p_var = jnp.full_like(old.p_var, p_var)
+        return Messages(x, var, r, r_var, anchor, old.anchor_var, p, p_var, s, s_var, old.control)

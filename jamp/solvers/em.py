@@ -1,0 +1,131 @@
+"""Expectation-maximisation, interleaved with a solver's steps."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jamp._engine import Solver
+from jamp._numerics.arrays import energy, ratio, resolution
+from jamp._numerics.batching import select
+from jamp._parameters import Parametric
+from jamp.priors import GaussianMixture
+from jamp.solvers._messages import MessagePassing, Messages, blend
+from jamp.solvers._problem import Problem
+
+_DRIFT_ALLOWANCE = 20.0
+_NOISE_SHARES = (0.15, 0.3)
+
+Values = dict[str, Array]
+
+
+class Tuned(NamedTuple):
+    """A solver's state, and the current values of the parameters being learned."""
+
+    messages: Messages
+    prior: Values
+    likelihood: Values
+
+
+def learned(model: Any) -> dict[str, Any]:
+    return model.learned if isinstance(model, Parametric) else {}
+
+
+def filled(model: Any, values: Values) -> Any:
+    return model.with_values(values) if values else model
+
+
+def _starts(model: Any, dtype: Any, *summary: Array) -> Values:
+    wanted = learned(model)
+    if not wanted:
+        return {}
+    suggested = model.em_start(*summary)
+    model = model.with_values({n: suggested[n] if v is None else v for n, v in wanted.items()})
+    return {name: model.value(name, dtype) for name in wanted}
+
+
+class EM(Solver):
+    """After each step of `inner`, refit the learned parameters to the messages it left.
+
+    r is x in Gaussian noise and p is a Gaussian belief about z, so each refit is a scalar problem.
+    Vila and Schniter, Expectation-maximization Gaussian-mixture approximate message passing, 2013.
+    """
+
+    inner: MessagePassing
+
+    def init(self, problem: Problem, start: Array | None = None) -> Tuned:
+        dtype, count = problem.y.dtype, problem.count
+        floor = resolution(dtype)
+        power = jnp.maximum(self.inner.signal_power(problem, problem.y), floor)
+        rate = jnp.clip(count / problem.A.shape[1], 1e-3, 1) / 2
+        prior = _starts(problem.prior, dtype, power, rate)
+        z_power = jnp.maximum(self.inner.measured_power(problem), floor)
+        likelihood = _starts(problem.likelihood, dtype, z_power)
+        messages = self.inner.init(_tuned(problem, prior, likelihood), start)
+        return Tuned(messages, prior, likelihood)
+
+    def step(self, problem: Problem, state: Tuned) -> Tuned:
+        prior, likelihood = state.prior, state.likelihood
+        tuned = _tuned(problem, prior, likelihood)
+        trial = self.inner.trial(tuned, state.messages)
+        new = trial.accepted
+
+        if prior:
+            prior = tuned.prior.em_update(new.r, new.r_var, tuple(prior))
+        if likelihood:
+            evidence = (problem.y, new.p, new.p_var, problem.observed)
+            likelihood = tuned.likelihood.em_update(*evidence, tuple(likelihood))
+        if (gain := self.inner.white_gain(problem)) is not None:
+            prior, likelihood = _divide_floor(problem, prior, likelihood, gain)
+
+        prior, likelihood = jax.tree.map(
+            lambda old, new: blend(old, new, trial.damping), state[1:], (prior, likelihood)
+        )
+        return select(
+            trial.keep, Tuned(new, prior, likelihood), state._replace(messages=trial.rejected)
+        )
+
+    def residual(self, problem: Problem, state: Tuned) -> Array:
+        residual = self.inner.residual(problem, state.messages)
+        if not (state.prior or state.likelihood):
+            return residual
+        # Parameters that the data barely determine drift on long after x has stopped improving.
+        return jnp.minimum(residual, state.messages.control.last.drift / _DRIFT_ALLOWANCE)
+
+    def is_sound(self, problem: Problem, state: Tuned) -> Array:
+        sound = self.inner.is_sound(problem, state.messages)
+        for value in jax.tree.leaves((state.prior, state.likelihood)):
+            sound &= jnp.all(jnp.isfinite(value))
+        return sound
+
+
+def _divide_floor(
+    problem: Problem, prior: Values, likelihood: Values, gain: Array
+) -> tuple[Values, Values]:
+    """Decide what the data cannot: whether a white floor in y is noise or a dense part of x.
+
+    Under rows that are orthonormal the two fit alike. A floor that is a small share of y is
+    taken as noise, and one that is a large share, such as radar clutter, as signal.
+    """
+    model = problem.prior
+    can_widen = isinstance(model, GaussianMixture) and model.spike is not None and "vars" in prior
+    if not (can_widen and "noise_var" in likelihood and prior["vars"].ndim == 1):
+        return prior, likelihood
+    low, high = _NOISE_SHARES
+    floor = likelihood["noise_var"] + gain * prior["vars"][model.spike]
+    share = ratio(floor * problem.count, energy(problem.y))
+    noise_var = floor * jnp.clip((high - share) / (high - low), 0.01, 1)
+    vars = prior["vars"].at[model.spike].set(ratio(floor - noise_var, gain).reshape(()))
+    divided = {**prior, "vars": vars}, {"noise_var": noise_var}
+    return select(gain > 0, divided, (prior, likelihood))
+
+
+def _tuned(problem: Problem, prior: Values, likelihood: Values) -> Problem:
+    return dataclasses.replace(
+        problem,
+        prior=filled(problem.prior, prior),
+        likelihood=filled(problem.likelihood, likelihood),
+        learns_noise=bool(likelihood),
+    )

@@ -1,0 +1,74 @@
+"""Vector approximate message passing."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from jamp._numerics.arrays import resolution, times
+from jamp.operators._matrices import SMALL
+from jamp.solvers._linear_stage import EntrywiseStage, LinearStage, PooledStage
+from jamp.solvers._messages import UNINFORMED, MessagePassing, Messages, as_damping, blend
+from jamp.solvers._problem import Problem
+
+
+class VAMP(MessagePassing):
+    """y = A x + Gaussian noise, for any spectrum of A. Also called OAMP.
+
+    A linear estimator and the denoiser take turns, and each passes on only what it added:
+
+        anchor = x + a / (1 - a) (x - r),        a = mean(dx/dr)
+        r = anchor + ridge(y - A anchor) / g,    g = mean gain of that ridge solve
+        x = denoise(r, r_var)
+
+    `damping` in (0, 1] is the weight of each new message; None adapts it. `factorize` chooses
+    between one SVD, shared by a batch, and conjugate gradients; None factorises small stored
+    matrices. `exact_variances` keeps a and g per entry, which is expectation propagation and
+    costs a QR decomposition a step.
+    Rangan, Schniter and Fletcher, Vector approximate message passing, 2019.
+
+    >>> import jamp, jax
+    >>> A = jamp.ensembles.Spectrum(jnp.logspace(0, -2, 100), 100, 200).sample(jax.random.key(0))
+    >>> round(float(jamp.solve(A, A[:, 7], solver=VAMP()).x[7]), 2)
+    1.0
+    """
+
+    damping: Any = eqx.field(default=None, converter=as_damping)
+    factorize: bool | None = eqx.field(default=None, static=True, kw_only=True)
+    exact_variances: bool = eqx.field(default=False, static=True, kw_only=True)
+
+    def survey(self, problem: Problem) -> LinearStage:
+        problem.require_white_gaussian_noise("VAMP")
+        if self.exact_variances:
+            return EntrywiseStage.of(problem)
+        return PooledStage.of(problem, self.factorize)
+
+    def lanes(self, problem: Problem) -> int | None:
+        if not self.exact_variances:
+            return super().lanes(problem)
+        m, n = problem.A.shape  # each lane has a matrix of its own to decompose
+        return max(SMALL // (m * n), 1)
+
+    def white_gain(self, problem: Problem) -> Array | None:
+        return problem.survey.white_gain(problem.count)
+
+    def propose(self, problem: Problem, old: Messages, damping: Array) -> Messages:
+        stage, floor = problem.survey, resolution(old.var.dtype)
+
+        anchor, anchor_var = stage.extrinsic(old)
+        anchor = blend(old.anchor, anchor, damping)
+        anchor_var = blend(old.anchor_var, anchor_var, damping)
+
+        noise_var = jnp.maximum(
+            jnp.mean(problem.likelihood.value("noise_var", old.var.dtype)), floor
+        )
+        fit = stage.fit(problem, anchor, anchor_var, noise_var, old)
+        r = anchor + fit.step
+        r_var = jnp.clip(fit.r_var, floor, UNINFORMED)
+        x, var = problem.denoise(r, r_var)
+
+        s_var = jnp.where(problem.observed, fit.s_var, 0)
+        p_var = jnp.full_like(s_var, jnp.maximum(1 / fit.s_var - noise_var, 0))
+        p = problem.y - times(1 / fit.s_var, fit.s)
+        return Messages(x, var, r, r_var, anchor, anchor_var, p, p_var, fit.s, s_var, old.control)

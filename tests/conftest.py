@@ -1,0 +1,18 @@
+import jax
+import pytest
+
+jax.config.update("jax_numpy_dtype_promotion", "strict")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _free_executables():
+    """Hundreds of compiled solves would exhaust the memory maps of one process."""
+    yield
+    jax.clear_caches()

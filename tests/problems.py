@@ -1,0 +1,52 @@
+"""Problems that several test files share. One shape for most of them saves compiling."""
+
+import numpy as np
+
+import jamp
+from bench import families
+from jamp import likelihoods, priors
+
+M, N = 150, 300
+
+
+def draw(name="iid", seed=0, m=M, n=N):
+    return families.draw((families.FAMILIES | families.MORE_FAMILIES)[name], seed, m, n)
+
+
+def true_model(problem):
+    return priors.BernoulliGaussian(0.1, var=1.0), likelihoods.Gaussian(problem.noise_var)
+
+
+def distance(estimate, truth):
+    """The relative error."""
+    estimate, truth = np.asarray(estimate, complex), np.asarray(truth, complex)
+    assert estimate.shape == truth.shape
+    return np.linalg.norm(estimate - truth) / np.linalg.norm(truth)
+
+
+def db(ratio):
+    return 10 * np.log10(np.asarray(ratio, float))
+
+
+def normal(rng, shape, is_complex=False):
+    if is_complex:
+        return (rng.standard_normal(shape) + 1j * rng.standard_normal(shape)) / np.sqrt(2)
+    return rng.standard_normal(shape)
+
+
+def sparse(rng, shape, rate=0.1, is_complex=False):
+    return (rng.random(shape) < rate) * normal(rng, shape, is_complex)
+
+
+def ridge(A, y, weight):
+    return np.linalg.solve(A.conj().T @ A + weight * np.eye(A.shape[1]), A.conj().T @ y)
+
+
+SOLVERS = {
+    "default": None,
+    "AMP": jamp.AMP(),
+    "GAMP": jamp.GAMP(),
+    "VAMP": jamp.VAMP(),
+    "VAMP-products": jamp.VAMP(factorize=False),
+    "VAMP-entrywise": jamp.VAMP(exact_variances=True),
+}

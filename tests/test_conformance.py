@@ -1,0 +1,195 @@
+"""What every solver must do: exact answers where they exist, and jit, vmap and grad."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jamp
+from bench.families import gap_db
+from jamp import denoisers, likelihoods, priors
+from tests.problems import SOLVERS, distance, draw, ridge, true_model
+
+every_solver = pytest.mark.parametrize("solver", SOLVERS.values(), ids=SOLVERS)
+single_solvers = pytest.mark.parametrize(
+    "solver", list(SOLVERS.values())[1:], ids=list(SOLVERS)[1:]
+)
+
+
+class Shrink(denoisers.Denoiser):
+    strength: jax.Array
+
+    def __call__(self, r, var):
+        return r * r**2 / (r**2 + self.strength * var)
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize("name", ["GAMP", "VAMP", "VAMP-products", "VAMP-entrywise"])
+def test_a_gaussian_prior_gives_ridge_regression(name):
+    p = draw("complex")
+    model = priors.Gaussian(var=2.0), likelihoods.Gaussian(0.5)
+    solution = jamp.solve(p.A, p.y, *model, SOLVERS[name], tol=1e-10)
+    assert solution.x.dtype == np.complex128
+    assert distance(solution.x, ridge(p.A, p.y, 0.25)) < 1e-8
+    exact = np.diag(np.linalg.inv(p.A.conj().T @ p.A / 0.5 + np.eye(p.x.size) / 2)).real
+    assert distance(solution.var, exact) < (1e-8 if name == "VAMP-entrywise" else 0.05)
+
+
+@every_solver
+def test_vmap_over_matrices_data_and_parameters(solver):
+    problems = [draw(seed=seed) for seed in range(4)]
+    A, y = (np.stack([getattr(p, name) for p in problems]) for name in "Ay")
+    rates = np.array([0.1, 0.12, 0.1, 0.1])
+    A[2, 5, 5], rates[3] = np.nan, -1
+
+    def solve(A, y, rate):
+        return jamp.solve(A, y, priors.BernoulliGaussian(rate), solver=solver)
+
+    batch = jax.jit(jax.vmap(solve))(A, y, rates)
+    assert batch.status.tolist() == [0, 0, jamp.Status.INVALID_INPUT, jamp.Status.INVALID_INPUT]
+    assert np.isnan(batch.x[2:]).all()
+    for lane in range(2):
+        assert distance(batch.x[lane], solve(A[lane], y[lane], rates[lane]).x) < 5e-4
+        assert gap_db(np.asarray(batch.x[lane]), problems[lane]) < 3
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize("name", ["default", "AMP", "VAMP", "VAMP-products", "VAMP-entrywise"])
+def test_gradients_match_finite_differences(name):
+    p = draw()
+    direction = np.random.default_rng(0).standard_normal(p.y.shape)
+
+    def loss(t):
+        prior = priors.BernoulliGaussian(0.1 + t[0])  # the rest is learned
+        y = p.y + t[1] * direction
+        x = jamp.solve(p.A * (1 + t[2]), y, prior, None, SOLVERS[name], steps=80, tol=1e-12).x
+        return jnp.sum((x - p.x) ** 2)
+
+    point, evaluate = jnp.zeros(3), jax.jit(loss)
+    expected = [(evaluate(step) - evaluate(-step)) / 2e-6 for step in 1e-6 * jnp.eye(3)]
+    np.testing.assert_allclose(jax.jit(jax.grad(loss))(point), expected, rtol=1e-3)
+
+
+@pytest.mark.usefixtures("float64")
+@pytest.mark.parametrize("name", ["GAMP", "VAMP"])
+def test_both_modes_differentiate_a_denoisers_weights(name):
+    p = draw()
+
+    @jax.jit
+    def loss(strength):
+        noise = likelihoods.Gaussian(p.noise_var)
+        solver = type(SOLVERS[name])(damping=0.9)
+        return jnp.sum(
+            (jamp.solve(p.A, p.y, Shrink(strength), noise, solver, steps=6).x - p.x) ** 2
+        )
+
+    expected = (loss(4 + 1e-5) - loss(4 - 1e-5)) / 2e-5
+    assert jax.grad(loss)(4.0) == pytest.approx(expected, rel=1e-4)
+    assert jax.jacfwd(loss)(4.0) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("name", ["GAMP", "VAMP"])
+def test_bad_lanes_leave_a_shared_gradient_alone(name):
+    p = draw()
+    A, y = np.stack([p.A] * 4), np.stack([p.y] * 4)
+    y[1, 0], A[2, 0, 0], y[3] = np.nan, np.inf, 0
+
+    @jax.jit
+    @jax.grad
+    def gradient(rate, A, y):
+        prior = priors.BernoulliGaussian(rate)
+        x = jax.vmap(lambda A, y: jamp.solve(A, y, prior, None, SOLVERS[name], steps=30).x)(A, y)
+        return jnp.sum((x[0] - p.x) ** 2)
+
+    clean = gradient(0.1, np.stack([p.A] * 4), np.stack([p.y] * 4))
+    assert float(gradient(0.1, A, y)) == pytest.approx(float(clean), rel=1e-3)
+
+
+@single_solvers
+def test_resuming_continues_the_same_run(solver):
+    p = draw()
+    whole = jamp.solve(p.A, p.y, solver=solver, steps=4, tol=0)
+    resumed = jamp.solve(p.A, p.y, solver=solver, steps=4, tol=0, init=whole)
+    longer = jamp.solve(p.A, p.y, solver=solver, steps=8, tol=0)
+    assert distance(resumed.x, longer.x) < 1e-4 < distance(whole.x, longer.x)
+
+
+@pytest.mark.parametrize("name", ["AMP", "GAMP", "VAMP"])
+def test_a_plain_function_is_a_denoiser(name):
+    p = draw(m=500, n=1000)
+
+    def soft(r, var):
+        return jnp.sign(r) * jnp.maximum(jnp.abs(r) - 1.3 * jnp.sqrt(var), 0)
+
+    solution = jamp.solve(p.A * 1e3, p.y, soft, solver=SOLVERS[name])
+    assert solution.support is None
+    assert distance(solution.x * 1e3, p.x) < 0.02
+
+
+def test_new_values_do_not_recompile():
+    traces = []
+
+    def save(x):
+        traces.append(1)
+        return x[0]
+
+    for seed, rate in enumerate([0.1, 0.2, 1]):
+        p, before = draw(seed=seed), len(traces)
+        prior, noise = priors.BernoulliGaussian(rate, var=jamp.Learn(rate)), true_model(p)[1]
+        jamp.solve(p.A, p.y, prior, noise, jamp.GAMP(0.8 + rate / 10), tol=rate / 1e3, save=save)
+        assert (len(traces) > before) == (seed == 0)
+
+
+def test_history_holds_what_save_returns():
+    p = draw()
+    solution = jamp.solve(p.A * 10, p.y, steps=40, save=lambda x: {"x": x})
+    assert solution.history["x"].shape == (40, p.x.size)
+    assert distance(solution.history["x"][-1], solution.x) < 1e-6
+    assert distance(solution.history["x"][0], solution.x) > 0.1
+
+
+def test_a_good_start_saves_steps():
+    p = draw()
+    cold, warm = (jamp.solve(p.A, p.y, *true_model(p), init=x) for x in (0 * p.x, p.x))
+    assert warm.steps < cold.steps
+    assert distance(warm.x, cold.x) < 1e-3
+
+
+def test_a_finished_run_resumes_on_new_data():
+    p = draw()
+    x = np.roll(p.x, 1)
+    solution = jamp.solve(p.A, p.A @ x + p.y - p.A @ p.x, init=jamp.solve(p.A, p.y))
+    assert distance(solution.x, x) < 0.02
+
+
+def test_per_step_stands_for_a_leaf_or_a_module():
+    p, rates = draw(), [0.3, 0.2, 0.1]
+    noise, solver = true_model(p)[1], jamp.GAMP(jamp.PerStep([1.0, 0.9, 0.8]))
+    models = [priors.BernoulliGaussian(rate, var=1.0) for rate in rates]
+    stepped = None
+    for prior, damping in zip(models, [1.0, 0.9, 0.8], strict=True):
+        stepped = jamp.solve(p.A, p.y, prior, noise, jamp.GAMP(damping), steps=1, init=stepped)
+    for prior in (priors.BernoulliGaussian(jamp.PerStep(rates), var=1.0), jamp.PerStep(models)):
+        solution = jamp.solve(p.A, p.y, prior, noise, solver)
+        assert solution.steps == 3
+        assert distance(solution.x, stepped.x) < 1e-5
+
+
+def test_gamp_takes_a_users_likelihood():
+    class Offset(likelihoods.Likelihood):
+        noise: likelihoods.Gaussian = eqx.field(converter=likelihoods.Gaussian)
+
+        def posterior(self, y, p, var):
+            return self.noise.posterior(y - 7, p, var)
+
+        def log_evidence(self, y, p, var):
+            return self.noise.log_evidence(y - 7, p, var)
+
+        def sample(self, key, z):
+            return self.noise.sample(key, z) + 7
+
+    p = draw()
+    prior, noise = true_model(p)
+    expected = jamp.solve(p.A, p.y, prior, noise).x
+    assert distance(jamp.solve(p.A, p.y + 7, prior, Offset(p.noise_var)).x, expected) < 1e-3

@@ -1,0 +1,88 @@
+"""The loop itself, on a solver whose every step is known."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jamp import PerStep, Status
+from jamp._engine import Solver, run
+
+
+class Geometric(Solver):
+    factor: object
+
+    def init(self, problem):
+        return jnp.ones(())
+
+    def step(self, problem, state):
+        return self.factor * state
+
+    def residual(self, problem, state):
+        return jnp.abs(state)
+
+    def is_sound(self, problem, state):
+        return jnp.abs(state) < 100
+
+
+def go(factor, steps=23, tol=0.01, **options):
+    solver = Geometric(factor)
+    return run(solver, None, solver.init(None), steps=steps, tol=tol, record=jnp.abs, **options)
+
+
+def test_stops_at_the_tolerance_and_holds_its_history():
+    end = go(0.5)
+    assert (int(end.status), int(end.steps)) == (Status.CONVERGED, 7)
+    np.testing.assert_array_equal(end.history, 0.5 ** np.minimum(np.arange(1, 24), 7))
+
+
+@pytest.mark.parametrize("steps", [1, 2, 9, 23])
+def test_zero_tolerance_runs_exactly_the_cap(steps):
+    end = go(0.5, steps, tol=0)
+    assert (int(end.status), int(end.steps), end.state) == (Status.MAX_STEPS, steps, 0.5**steps)
+
+
+@pytest.mark.parametrize("lanes", [None, 2, 3])
+def test_lanes_end_on_their_own(lanes):
+    end = jax.vmap(lambda f: go(f, lanes=lanes))(jnp.array([0.5, 0.05, 0.99, 4.0, jnp.nan]))
+    assert end.steps.tolist() == [7, 2, 23, 4, 1]
+    assert end.status.tolist() == [0, 0, Status.MAX_STEPS, Status.DIVERGED, Status.DIVERGED]
+    np.testing.assert_allclose(end.state, [0.5**7, 0.05**2, 0.99**23, 64, 1], rtol=1e-5)
+
+
+def test_a_finished_batch_takes_no_more_steps():
+    calls = []
+
+    class Counting(Geometric):
+        def step(self, problem, state):
+            jax.debug.callback(lambda: calls.append(1))
+            return super().step(problem, state)
+
+    def steps(factor):
+        return run(Counting(factor), None, 1 + 0 * factor, steps=400, tol=0.01, record=abs).steps
+
+    jax.vmap(jax.vmap(steps))(jnp.array([[0.5, 0.1], [0.2, 0.3]])).block_until_ready()
+    jax.effects_barrier()
+    assert len(calls) == 7
+
+
+@pytest.mark.parametrize("differentiate", [jax.grad, jax.jacfwd])
+def test_gradients_count_only_the_steps_taken(differentiate):
+    def summed(factors):
+        return jax.vmap(lambda f: go(f, lanes=2).state)(factors).sum()
+
+    found = differentiate(summed)(jnp.array([0.5, 0.05, 0.25]))
+    np.testing.assert_allclose(found, [7 * 0.5**6, 2 * 0.05, 4 * 0.25**3], rtol=1e-5)
+
+
+def test_per_step_values_are_used_in_order_and_differentiated():
+    factors = jnp.array([2.0, 3.0, 0.5, 5.0, 1.5])
+    np.testing.assert_allclose(go(PerStep(factors), 5).history, np.cumprod(factors))
+    found = jax.grad(lambda f: go(PerStep(f), 5).state)(factors)
+    np.testing.assert_allclose(found, 22.5 / factors, rtol=1e-6)
+
+
+def test_progress_bar_shows_the_steps_taken(capsys):
+    jax.jit(lambda f: go(f, progress=True))(0.5).state.block_until_ready()
+    jax.effects_barrier()
+    assert "7/23" in capsys.readouterr().err
