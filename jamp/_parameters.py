@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from jamp._engine import PerStep
-from jamp._numerics.arrays import real_dtype, times
+from jamp._numerics.arrays import complex_dtype, real_dtype, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_numbers
 
@@ -162,7 +162,7 @@ class Parametric(eqx.Module):
 
 def rescale(value: Any, factor: Array, units: int) -> Array:
     """value * factor**units, at the precision of `factor`, whose square may be out of range."""
-    dtype = jnp.result_type(factor.dtype, 1j) if jnp.iscomplexobj(value) else factor.dtype
+    dtype = complex_dtype(factor.dtype) if jnp.iscomplexobj(value) else factor.dtype
     value = jnp.asarray(value, dtype)
     for _ in range(units):
         value = times(factor, value)

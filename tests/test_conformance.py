@@ -59,11 +59,13 @@ def test_vmap_over_matrices_data_and_parameters(solver):
 def test_gradients_match_finite_differences(name):
     p = draw()
     direction = np.random.default_rng(0).standard_normal(p.y.shape)
+    # With products alone the spectrum is an estimate, and only its scale is differentiated.
+    change = p.A if name == "VAMP-products" else draw(seed=1).A
 
     def loss(t):
         prior = priors.BernoulliGaussian(0.1 + t[0])  # the rest is learned
         y = p.y + t[1] * direction
-        x = jamp.solve(p.A * (1 + t[2]), y, prior, None, SOLVERS[name], steps=80, tol=1e-12).x
+        x = jamp.solve(p.A + t[2] * change, y, prior, None, SOLVERS[name], steps=80, tol=1e-12).x
         return jnp.sum((x - p.x) ** 2)
 
     point, evaluate = jnp.zeros(3), jax.jit(loss)
@@ -84,9 +86,9 @@ def test_both_modes_differentiate_a_denoisers_weights(name):
             (jamp.solve(p.A, p.y, Shrink(strength), noise, solver, steps=6).x - p.x) ** 2
         )
 
-    expected = (loss(4 + 1e-5) - loss(4 - 1e-5)) / 2e-5
-    assert jax.grad(loss)(4.0) == pytest.approx(expected, rel=1e-4)
-    assert jax.jacfwd(loss)(4.0) == pytest.approx(expected, rel=1e-4)
+    expected = float(loss(4 + 1e-5) - loss(4 - 1e-5)) / 2e-5
+    assert float(jax.grad(loss)(4.0)) == pytest.approx(expected, rel=1e-4)
+    assert float(jax.jacfwd(loss)(4.0)) == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize("name", ["GAMP", "VAMP"])

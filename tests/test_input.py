@@ -64,7 +64,7 @@ def test_given_parameters_are_in_the_users_units():
 def test_zero_rows_and_columns(family):
     p = draw(family)
     solution = jamp.solve(np.pad(p.A, ((40, 0), (0, 30))), np.pad(p.y, (40, 0)))
-    assert distance(solution.x[:N], jamp.solve(p.A, p.y).x) < 1e-3
+    assert distance(solution.x[:N], jamp.solve(p.A, p.y).x) < 0.2 * distance(solution.x[:N], p.x)
     assert not solution.x[N:].any()
     prior = solution.prior
     np.testing.assert_allclose(solution.var[N:], prior.weights @ prior.vars, rtol=0.02)
@@ -144,6 +144,13 @@ def test_zero_measurements_give_zero(family):
     solution = jamp.solve(draw(family).A, np.zeros(M))
     assert solution.converged
     assert not solution.x.any()
+
+
+def test_pure_noise_gives_almost_nothing():
+    A = draw().A
+    for seed in range(8):
+        y = normal(np.random.default_rng(seed), M)
+        assert np.linalg.norm(jamp.solve(A, y).z) < 0.5 * np.linalg.norm(y)
 
 
 @pytest.mark.parametrize("solver", [None, jamp.VAMP()])

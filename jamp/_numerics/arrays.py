@@ -35,6 +35,10 @@ def real_dtype(dtype: Any) -> np.dtype:
     return jnp.finfo(dtype).dtype
 
 
+def complex_dtype(dtype: Any) -> np.dtype:
+    return np.promote_types(dtype, np.complex64)
+
+
 def resolution(dtype: Any) -> float:
     """The least variance that means anything beside numbers of order one."""
     return (4 * float(jnp.finfo(dtype).eps)) ** 2

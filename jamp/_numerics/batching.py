@@ -28,11 +28,12 @@ def _any_lane_batched(size: int, batched: Any, flag: Array) -> tuple[Array, bool
 
 
 def select(flag: Array, chosen: T, otherwise: T) -> T:
-    """`jnp.where` over a pytree, for one flag.
-
-    As a branch it compiles to nothing, where a `where` would take a kernel for each leaf.
-    """
-    return jax.lax.cond(flag, lambda: chosen, lambda: otherwise)
+    """`jnp.where` over a pytree. `flag` broadcasts against every leaf."""
+    # Without the barrier, XLA compiles the flag's whole expression into every leaf's kernel.
+    flag = jax.lax.optimization_barrier(flag)
+    return jax.tree.map(
+        lambda a, b: jnp.where(jnp.broadcast_to(flag, jnp.shape(a)), a, b), chosen, otherwise
+    )
 
 
 def is_traced(tree: Any) -> bool:
@@ -44,19 +45,11 @@ def replace_if(flag: Array, compute: Callable[[], T], otherwise: T) -> T:
     not even compiled until then."""
     if is_traced(flag):
         needed = any_lane(jnp.any(flag))
-        return jax.lax.cond(needed, lambda: _merge(flag, compute(), otherwise), lambda: otherwise)
+        return jax.lax.cond(needed, lambda: select(flag, compute(), otherwise), lambda: otherwise)
     held = np.asarray(flag)
     if not held.any():
         return otherwise
-    return compute() if held.all() else _merge(flag, compute(), otherwise)
-
-
-@jax.jit
-def _merge(flag: Array, chosen: T, otherwise: T) -> T:
-    def pick(a: Array, b: Array) -> Array:
-        return jnp.where(jnp.broadcast_to(flag, a.shape), a, b)
-
-    return jax.tree.map(pick, chosen, otherwise)
+    return compute() if held.all() else jax.jit(select)(flag, compute(), otherwise)
 
 
 def in_groups(compute: Callable[[], T], size: int) -> T:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import Shape, times
+from jamp._numerics.arrays import Shape, complex_dtype, times
 from jamp._numerics.convert import as_floating
 from jamp._numerics.krylov import Product, conjugate_gradient
 
@@ -117,7 +117,7 @@ class Operator(eqx.Module):
         result at any scale, and leave about `tol` of its error.
         """
         if self.is_complex:
-            y = y.astype(jnp.result_type(y, 1j))
+            y = y.astype(complex_dtype(y.dtype))
         first, second = (
             (self.adjoint, self.forward) if self.is_wide else (self.forward, self.adjoint)
         )

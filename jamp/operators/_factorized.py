@@ -5,9 +5,10 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jamp._numerics.arrays import abs2, matmul, ratio, times
+from jamp._numerics.arrays import abs2, complex_dtype, matmul, ratio, times
 from jamp._numerics.krylov import Product, solve_hermitian
 from jamp.operators._base import Operator, Wrapper
 from jamp.operators._matrices import as_operator
@@ -71,7 +72,8 @@ class Factorized(Wrapper):
 @eqx.filter_jit
 def _factorise(A: Operator) -> tuple[Array, Array, Array]:
     stored = [leaf.dtype for leaf in jax.tree.leaves(A) if eqx.is_inexact_array(leaf)]
-    dtype = jnp.result_type(*stored, complex if A.is_complex else float)
+    dtype = np.result_type(*stored or [jnp.result_type(float)])
+    dtype = complex_dtype(dtype) if A.is_complex else dtype
     gain = outline(A, dtype).gain
     inverse_gain = ratio(jnp.ones_like(gain), gain)
     scales = column_scales(Weighted(A, inverse_gain, jnp.sign(gain)), dtype)

@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jamp._numerics.arrays import Shape, real_dtype
+from jamp._numerics.arrays import Shape, complex_dtype, real_dtype
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_pytree_function, as_shape
 from jamp.operators._base import Operator
 
 
 def _of_kind(like: Array, is_complex: bool) -> np.dtype:
-    return jnp.result_type(like, 1j) if is_complex else real_dtype(like.dtype)
+    return complex_dtype(like.dtype) if is_complex else real_dtype(like.dtype)
 
 
 class Function(Operator):
@@ -93,5 +93,6 @@ class Function(Operator):
     def adjoint(self, y: Array) -> Array:
         if self.takes_complex or not (self.gives_complex or jnp.iscomplexobj(y)):
             return self._call_adjoint(y)
+        y = y.astype(complex_dtype(y.dtype))
         parts = (y, -1j * y) if self.gives_complex else (y.real, y.imag)
         return jax.lax.complex(*map(self._call_adjoint, parts))

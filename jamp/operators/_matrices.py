@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from jamp._numerics.arrays import Shape, abs2, matmul, times
+from jamp._numerics.arrays import Shape, abs2, complex_dtype, matmul, times
 from jamp._numerics.convert import as_floating
 from jamp.operators._base import Operator
 
@@ -65,7 +65,7 @@ class Dense(_Matrix):
         return jnp.iscomplexobj(v) and not self.is_complex
 
     def _promoted(self, v: Array) -> Array:
-        return v.astype(jnp.result_type(v, 1j)) if self.is_complex else v
+        return v.astype(complex_dtype(v.dtype)) if self.is_complex else v
 
     def forward(self, x: Array) -> Array:
         if self._as_real_pair(x):

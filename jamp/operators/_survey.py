@@ -89,7 +89,7 @@ def _probed_energies(product: Any, shape: tuple[int, ...], dtype: Any) -> Array:
     def add(total: Array, key: Array) -> tuple[Array, None]:
         return total + abs2(product(jax.random.normal(key, shape, dtype))), None
 
-    start = jnp.zeros_like(jax.eval_shape(product, jnp.zeros(shape, dtype)).real)
+    start = jnp.zeros(jax.eval_shape(product, jnp.zeros(shape, dtype)).shape, real_dtype(dtype))
     total, _ = jax.lax.scan(add, start, jax.random.split(jax.random.key(0), _ENERGY_PROBES))
     live = total > resolution(dtype) * jnp.mean(total)
     logs = jnp.log(jnp.where(live, total / _ENERGY_PROBES, 1))

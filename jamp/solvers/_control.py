@@ -22,7 +22,7 @@ class Step(NamedTuple):
     distance: Array  # the mean square of the move
     level: Array  # one variance for r, which entries that nothing measures do not sway
     residual: Array  # the change of x, relative to x or, if that is less, 100 times its error
-    drift: Array  # the change of x, relative to its error or, if that is less, x
+    drift: Array  # the change of x, relative to its error, or to one entry's noise if x is void
     reach: Array  # the mean square of p; NaN if anything is not finite
 
     @classmethod
@@ -36,11 +36,12 @@ class Step(NamedTuple):
         # While a threshold holds x at zero, only r shows whether the run has ended.
         residual = jnp.sqrt(ratio(change, jnp.minimum(size, 1e4 * error), jnp.sign(change)))
         residual = jnp.where(size > 0, residual, jnp.sqrt(distance))
-        drift = jnp.sqrt(ratio(change, jnp.minimum(size, error), jnp.inf))
+        level = n / total(precision)
+        drift = jnp.sqrt(change / jnp.maximum(jnp.minimum(size, error), level))
         reach = jnp.where(
             jnp.isfinite(size + error + distance), energy(new.p) / new.p.size, jnp.nan
         )
-        return cls(move, distance, n / total(precision), residual, jnp.minimum(drift, 1e6), reach)
+        return cls(move, distance, level, residual, drift, reach)
 
 
 class Control(NamedTuple):

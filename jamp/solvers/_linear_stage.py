@@ -37,6 +37,12 @@ class Fit(NamedTuple):
     s_var: Array
 
 
+def _floored(var: Array, noise_var: Array) -> Array:
+    """Far under the noise, yet large enough that its square, in a gradient, does not underflow."""
+    eps = jnp.finfo(var.dtype).eps
+    return jnp.maximum(var, eps * jnp.maximum(noise_var, 0.01 * eps))
+
+
 class LinearStage(eqx.Module):
     @abc.abstractmethod
     def extrinsic(self, old: Messages) -> tuple[Array, Array]:
@@ -120,7 +126,7 @@ class PooledStage(LinearStage):
         self, problem: Problem, anchor: Array, anchor_var: Array, noise_var: Array, old: Messages
     ) -> Fit:
         eps = jnp.finfo(noise_var.dtype).eps
-        level = jnp.maximum(self._pool(anchor_var), eps * noise_var)
+        level = _floored(self._pool(anchor_var), noise_var)
         weight = jnp.maximum(noise_var / level, 10 * eps)
         hint = Ridge(times(self.scales, old.r - old.anchor), old.s)
         misfit = problem.y - problem.A.forward(anchor)
@@ -158,7 +164,7 @@ class EntrywiseStage(LinearStage):
     ) -> Fit:
         eps = jnp.finfo(noise_var.dtype).eps
         m, n = self.matrix.shape
-        var = jnp.maximum(anchor_var.ravel(), eps * noise_var)
+        var = _floored(anchor_var.ravel(), noise_var)
         B = times(jnp.sqrt(var / noise_var)[None], self.matrix)
         misfit = (problem.y - problem.A.forward(anchor)).ravel()
         # QR of the stacked system, since a Cholesky factor would square its condition number.
@@ -177,6 +183,10 @@ class EntrywiseStage(LinearStage):
         gain = jnp.where(gain > eps**2, gain, 0)
         step = ratio(times(jnp.sqrt(var / noise_var), move), gain)
         r_var = ratio(var * jnp.maximum(kept, 10 * eps), gain, UNINFORMED)
-        s_var = jnp.maximum(ratio(slack * slack / (slack + 1), problem.count), eps**2) / noise_var
+        # Per-entry variances can interpolate a few measurements, and EM would then learn a noise
+        # of 0. Holding back up to one degree of freedom keeps it off that edge.
+        slack = jnp.maximum(slack, eps)
+        slack *= slack / (slack + jnp.clip((problem.count - 5) / 25, 0, 1))
+        s_var = ratio(slack, problem.count, 1.0) / noise_var
         s = times(1 / noise_var, residual).reshape(problem.y.shape)
         return Fit(step.reshape(anchor.shape), r_var.reshape(anchor.shape), s, s_var)

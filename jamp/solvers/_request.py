@@ -10,7 +10,7 @@ from jax import Array
 
 from jamp import likelihoods, priors
 from jamp._engine import PerStep
-from jamp._numerics.arrays import Shape, real_dtype
+from jamp._numerics.arrays import Shape, complex_dtype, real_dtype
 from jamp._numerics.convert import as_mask, as_numbers, floating_dtype, to_device
 from jamp._parameters import Learn
 from jamp.denoisers import as_denoiser
@@ -92,14 +92,14 @@ def _dtypes(A: Operator, given: np.dtype, asked: Any) -> tuple[np.dtype, bool]:
         if asked is not float and asked is not complex:
             precision = real_dtype(floating_dtype(asked))
     is_complex = complex_data or complex_x
-    return np.result_type(precision, 1j) if is_complex else precision, is_complex and not complex_x
+    return complex_dtype(precision) if is_complex else precision, is_complex and not complex_x
 
 
 def _at_precision(leaf: Any, dtype: np.dtype) -> Any:
     if not eqx.is_inexact_array(leaf):
         return leaf
     precision = real_dtype(dtype)
-    return to_device(leaf, np.result_type(precision, 1j) if jnp.iscomplexobj(leaf) else precision)
+    return to_device(leaf, complex_dtype(precision) if jnp.iscomplexobj(leaf) else precision)
 
 
 def _prior(prior: Any) -> Any:
