@@ -59,7 +59,7 @@ def test_traced_sizes_and_gradients():
         return jamp.state_evolution(ensembles.IID(m, 1000), PRIOR, NOISE).fixed_point
 
     below, above = jax.vmap(error)(np.array([490.0, 510.0]))
-    assert float(jax.grad(error)(500.0)) == pytest.approx((above - below) / 20, rel=0.02)
+    assert float(jax.grad(error)(500.0)) == pytest.approx(float(above - below) / 20, rel=0.02)
 
 
 @pytest.mark.parametrize("name", ["uneven_columns", "uneven_rows", "condition_100"])

@@ -55,7 +55,7 @@ def test_only_the_default_cap_warns():
 def test_garbage_is_never_marked_converged(solver):
     verdicts = []
     for name in families.FAMILIES.keys() - {"complex"}:
-        for seed in range(2):
+        for seed in range(3):
             p = draw(name, seed, 256, 512)
             with warnings.catch_warnings(action="ignore"), contextlib.suppress(jamp.SolveError):
                 solution = jamp.solve(p.A, p.y, solver=solver)

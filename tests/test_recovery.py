@@ -112,7 +112,9 @@ def test_given_parameters_stay_and_means_can_be_learned():
     prior = priors.BernoulliGaussian(rate=0.25, mean=jamp.Learn())
     learned = jamp.solve(A, A @ x + 0.01 * normal(rng, 400), prior).prior
     assert learned.rate == 0.25
-    np.testing.assert_allclose([learned.mean, learned.var], [3, 0.25], rtol=0.2)
+    np.testing.assert_allclose(
+        [learned.mean, learned.var], [x[x != 0].mean(), x[x != 0].var()], rtol=0.02
+    )
 
     signs = rng.choice([-1.0, 1.0], 400)
     solution = jamp.solve(

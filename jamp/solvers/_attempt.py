@@ -115,7 +115,9 @@ def _audited(request: Request, solution: Solution) -> Solution:
     problem, _ = _pose(request._replace(likelihood=likelihood))
     messages, noise_var = solution.checkpoint.messages, problem.likelihood.noise_var
     arrays, rest = eqx.partition((problem, messages, noise_var), eqx.is_array)
-    unreliable = is_overconfident(*eqx.combine(jax.lax.stop_gradient(arrays), rest))
+    unreliable = is_overconfident(
+        *eqx.combine(jax.lax.stop_gradient(arrays), rest), solution.used_vamp
+    )
     status = jnp.where(unreliable, int(Status.UNRELIABLE), solution.status)
     return dataclasses.replace(solution, status=status)
 

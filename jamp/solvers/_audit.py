@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import abs2, ratio, resolution, safe_sqrt, times, total
+from jamp._numerics.arrays import abs2, energy, ratio, resolution, safe_sqrt, times, total
 from jamp._numerics.krylov import conjugate_gradient
 from jamp.solvers._messages import UNINFORMED, Messages
 from jamp.solvers._problem import Problem
@@ -19,9 +19,14 @@ _TOLERANCE = 0.03
 # On the matrices in bench/families.py, wrong fixed points exceeded one of these.
 _MAX_MEAN_EXCESS = 1.85
 _MAX_EXCESS = 12.0
+# AMP and GAMP have them at a far lower excess, but only where they claim a sizeable error.
+_MAX_MEAN_EXCESS_IF_ROUGH = 1.25
+_ROUGH = 2e-4
 
 
-def is_overconfident(problem: Problem, messages: Messages, noise_var: Array) -> Array:
+def is_overconfident(
+    problem: Problem, messages: Messages, noise_var: Array, used_vamp: Array
+) -> Array:
     """Whether r_var is far under its exact value in the Gaussian model that the messages imply.
 
     In that model x_j has prior variance d_j, and the score A^H s has variance 1 / (d_j + r_var_j)
@@ -54,4 +59,6 @@ def is_overconfident(problem: Problem, messages: Messages, noise_var: Array) -> 
     scores, _ = jax.lax.scan(simulate, jnp.zeros_like(var), keys)
     excess = ratio((_PROBES - 2) / (var / from_prior + r_var), scores, 1.0)
     excess = jnp.where(r_var < UNINFORMED, excess, 1)
-    return (total(excess) > _MAX_MEAN_EXCESS * excess.size) | (jnp.max(excess) > _MAX_EXCESS)
+    rough = ~used_vamp & (total(var) > _ROUGH * energy(x))
+    limit = jnp.where(rough, _MAX_MEAN_EXCESS_IF_ROUGH, _MAX_MEAN_EXCESS)
+    return (total(excess) > limit * excess.size) | (jnp.max(excess) > _MAX_EXCESS)

@@ -38,6 +38,8 @@ class Step(NamedTuple):
         residual = jnp.where(size > 0, residual, jnp.sqrt(distance))
         level = n / total(precision)
         drift = jnp.sqrt(change / jnp.maximum(jnp.minimum(size, error), level))
+        # From a prior far too narrow, x is void too, but on its way up.
+        drift = jnp.where(size > (1 + 0.1 * damping) * energy(old.x), 1, drift)
         reach = jnp.where(
             jnp.isfinite(size + error + distance), energy(new.p) / new.p.size, jnp.nan
         )
