@@ -59,11 +59,12 @@ def estimate(name: str, A: Any, y: Any) -> jax.Array:
 
 def single(m: int, n: int, repeats: int) -> None:
     A, y, x = draw(m, n)
-    runs = {"NumPy": functools.partial(em_gamp, A, y)}
+    placed, runs = jax.device_put((A, y)), {"NumPy": functools.partial(em_gamp, A, y)}
     for name in CALLS:
-        runs[name] = functools.partial(estimate, name, A, y)
-        compiled = jax.jit(functools.partial(estimate, name))
-        runs[f"{name}, under jit"] = functools.partial(compiled, *jax.device_put((A, y)))
+        call = functools.partial(estimate, name)
+        runs[f"{name}, under jit"] = functools.partial(jax.jit(call), *placed)
+        runs[f"{name}, plain call"] = functools.partial(call, *placed)
+        runs[f"{name}, plain call on NumPy arrays"] = functools.partial(call, A, y)
     report(f"{m} by {n}", runs, x, repeats)
 
 

@@ -1,9 +1,8 @@
 """Parameters of priors and likelihoods: given, left out, or learned from a start."""
 
-import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -15,7 +14,7 @@ from jax import Array
 from jamp._engine import PerStep
 from jamp._numerics.arrays import complex_dtype, real_dtype, times
 from jamp._numerics.batching import is_traced
-from jamp._numerics.convert import as_numbers
+from jamp._numerics.convert import as_numbers, replaced
 
 
 def _as_value(value: Any, name: str) -> Any:
@@ -128,19 +127,14 @@ class Parametric(eqx.Module):
         allows_complex = self.specs()[name].domain.allows_complex
         return jnp.asarray(value, dtype if allows_complex else real_dtype(dtype))
 
-    def with_values(self, values: Mapping[str, Any]) -> Self:
-        """A copy with some parameters replaced, unchecked."""
-        changed = copy.copy(self)
-        vars(changed).update(values)  # eqx.tree_at would add a tenth to a small solve
-        return changed
-
     def map_values(self, change: Callable[[Any, Spec], Any]) -> Self:
         """A copy with `change` applied to each parameter's array, markers kept."""
-        return self.with_values(
-            {
+        return replaced(
+            self,
+            **{
                 name: jax.tree.map(lambda v, spec=spec: change(v, spec), getattr(self, name))
                 for name, spec in self.specs().items()
-            }
+            },
         )
 
     def is_valid(self) -> Array:

@@ -1,8 +1,12 @@
+import os
+
 import jax
 import pytest
 
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# Compiling is most of the suite's time, and this level runs as fast.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ def _arrays(tree: Any) -> list[Any]:
 
 
 def _is_schedule(node: Any) -> bool:
-    return isinstance(node, PerStep)
+    return type(node) is PerStep
 
 
 def schedule_length(tree: Any) -> int | None:

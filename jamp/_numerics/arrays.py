@@ -96,5 +96,5 @@ def setup_probes(seed: int, count: int, shape: Shape, dtype: Any) -> Array:
     As constants they cost no compile time. The barrier keeps XLA from running the operator on
     them while it compiles.
     """
-    draws = np.random.default_rng(seed).standard_normal((count, *shape), np.float32)
+    draws = np.random.default_rng(seed).standard_normal((count, *shape)).astype(np.float32)
     return jax.lax.optimization_barrier(jnp.asarray(draws)).astype(dtype)

@@ -29,8 +29,9 @@ def _any_lane_batched(size: int, batched: Any, flag: Array) -> tuple[Array, bool
 
 def select(flag: Array, chosen: T, otherwise: T) -> T:
     """`jnp.where` over a pytree. `flag` broadcasts against every leaf."""
-    # Without the barrier, XLA compiles the flag's whole expression into every leaf's kernel.
-    flag = jax.lax.optimization_barrier(flag)
+    # XLA would compile the flag's whole expression into every leaf's kernel. It fuses through a
+    # barrier, but does not duplicate an exponential.
+    flag = jnp.exp(jnp.asarray(flag, jnp.float32)) > 2
     return jax.tree.map(
         lambda a, b: jnp.where(jnp.broadcast_to(flag, jnp.shape(a)), a, b), chosen, otherwise
     )

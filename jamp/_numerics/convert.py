@@ -1,7 +1,7 @@
 """Arrays as people bring them, turned into floating arrays or refused by name."""
 
 import numbers
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,8 @@ import numpy as np
 
 from jamp._numerics.arrays import Shape
 from jamp._numerics.batching import is_traced
+
+T = TypeVar("T")
 
 _ALIGNMENT = 64
 
@@ -81,6 +83,14 @@ def as_count(value: Any, name: str) -> int:
 
 def as_shape(value: Any, name: str) -> Shape:
     return tuple(as_count(size, name) for size in (value if np.iterable(value) else (value,)))
+
+
+def replaced(module: T, /, **fields: Any) -> T:
+    """A copy of `module` with some fields replaced, unchecked. `eqx.tree_at` and
+    `dataclasses.replace` would add a tenth to a small solve."""
+    changed = object.__new__(type(module))
+    vars(changed).update(vars(module), **fields)
+    return changed
 
 
 def as_pytree_function(fn: Any) -> Any:

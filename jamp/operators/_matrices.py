@@ -16,6 +16,8 @@ from jamp.operators._base import Operator
 SMALL = 2**20
 """The most entries of a matrix that jamp forms or factorises unasked."""
 
+_SUMMED_AT_ONCE = 2**23
+
 
 def _check_matrix_shape(shape: Shape) -> None:
     if len(shape) != 2 or 0 in shape:
@@ -78,15 +80,31 @@ class Dense(_Matrix):
             return jax.lax.complex(*matmul(jnp.stack([y.real, y.imag]), self.matrix))
         return matmul(self._promoted(y).conj(), self.matrix).conj()
 
-    def _weighted_squares(self, weights: Array) -> Array:
-        # In this order a sum fuses into one pass; XLA would store |A|^2 to use it twice.
-        return (times(weights, self.matrix) * self.matrix.conj()).real
-
     def squared(self, v: Array) -> Array:
-        return jnp.sum(self._weighted_squares(v[None, :]), axis=1)
+        return jnp.sum(_weighted_squares(v[None, :], self.matrix), axis=1)
 
     def squared_adjoint(self, v: Array) -> Array:
-        return jnp.sum(self._weighted_squares(v[:, None]), axis=0)
+        on_cpu = _column_sums if self.matrix.size <= _SUMMED_AT_ONCE else _column_sums_by_rows
+        return jax.lax.platform_dependent(v, self.matrix, cpu=on_cpu, default=_column_sums)
+
+
+def _column_sums(weights: Array, matrix: Array) -> Array:
+    return jnp.sum(_weighted_squares(weights[:, None], matrix), axis=0)
+
+
+def _column_sums_by_rows(weights: Array, matrix: Array) -> Array:
+    """The same without the scratch space, half the matrix, that the CPU's reduction takes."""
+
+    def add_row(sums: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+        return sums + _weighted_squares(*row), None
+
+    zeros = jnp.zeros(matrix.shape[1], weights.dtype)
+    return jax.lax.scan(add_row, zeros, (weights, matrix), unroll=8)[0]
+
+
+def _weighted_squares(weights: Array, entries: Array) -> Array:
+    # In this order a sum fuses into one pass; XLA would store |A|^2 to use it twice.
+    return (times(weights, entries) * entries.conj()).real
 
 
 class Sparse(_Matrix):

@@ -18,10 +18,12 @@ from jamp._numerics.arrays import (
     setup_probes,
     total,
 )
+from jamp._numerics.batching import replace_if
 from jamp._numerics.krylov import gauss_rule, orthonormalise
 from jamp.operators._base import Operator
 
 _ENERGY_PROBES = 64
+_NEGLIGIBLE = 0.01  # a share of |A|^2 that is not worth a pass over A
 _DOMINANT_DIRECTIONS = 32
 _DIRECTION_BUDGET = 2**23  # numbers held for dominant directions, which caps them on huge operators
 _LANCZOS_PROBES = 3
@@ -45,11 +47,11 @@ class Outline(NamedTuple):
 
 
 def outline(A: Operator, dtype: Any) -> Outline:
-    images = jax.lax.stop_gradient(jax.vmap(A.forward)(setup_probes(0, 2, A.input_shape, dtype)))
+    image = jax.lax.stop_gradient(A.forward(setup_probes(0, 1, A.input_shape, dtype)[0]))
     m, n = A.shape
-    gain = magnitude(images) * (m / n) ** 0.5
+    gain = magnitude(image) * (m / n) ** 0.5
     gain = jnp.where(jnp.isfinite(gain), 1.0 if A.has_orthonormal_rows else gain, 0)
-    return Outline(jnp.sqrt(jnp.mean(abs2(ratio(images, gain)), axis=0)), gain)
+    return Outline(jnp.abs(ratio(image, gain)), gain)
 
 
 def coordinates(basis: Array, v: Array) -> Array:
@@ -120,10 +122,14 @@ def row_energies(A: Operator, split: Split) -> Array:
     dtype = split.left.dtype
     if not A.has_squares:
         return _probed_energies(lambda x: split.remove(A.forward(x)), A.input_shape, dtype)
-    images = jax.vmap(A.forward)(split.right)
-    overlap = images + jax.vmap(split.remove)(images)
     whole = A.squared(jnp.ones(A.input_shape, real_dtype(dtype)))
-    return _difference(whole, jnp.sum((split.left.conj() * overlap).real, axis=0))
+
+    def without_split() -> Array:
+        images = jax.vmap(A.forward)(split.right)
+        overlap = images + jax.vmap(split.remove)(images)
+        return _difference(whole, jnp.sum((split.left.conj() * overlap).real, axis=0))
+
+    return replace_if(energy(split.right) > _NEGLIGIBLE * total(whole), without_split, whole)
 
 
 def column_scales(A: Operator, dtype: Any) -> Array:

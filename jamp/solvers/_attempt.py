@@ -1,6 +1,5 @@
 """One solver on one request: into the solver's units, through the engine, and back."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from jax import Array
 from jamp._engine import Run, Status, at_step, run
 from jamp._numerics.arrays import energy, times, total
 from jamp._numerics.batching import select
+from jamp._numerics.convert import replaced
 from jamp._parameters import rescale
 from jamp.operators._views import RealInput, Weighted, split_parts
 from jamp.priors import Prior
@@ -115,11 +115,10 @@ def _audited(request: Request, solution: Solution) -> Solution:
     problem, _ = _pose(request._replace(likelihood=likelihood))
     messages, noise_var = solution.checkpoint.messages, problem.likelihood.noise_var
     arrays, rest = eqx.partition((problem, messages, noise_var), eqx.is_array)
-    unreliable = is_overconfident(
-        *eqx.combine(jax.lax.stop_gradient(arrays), rest), solution.used_vamp
-    )
+    problem, messages, noise_var = eqx.combine(jax.lax.stop_gradient(arrays), rest)
+    unreliable = is_overconfident(problem, messages, noise_var, solution.used_vamp)
     status = jnp.where(unreliable, int(Status.UNRELIABLE), solution.status)
-    return dataclasses.replace(solution, status=status)
+    return replaced(solution, status=status)
 
 
 def _first_state(em: EM, problem: Problem, start: Array | Checkpoint | None) -> tuple[Tuned, Array]:

@@ -11,6 +11,7 @@ from jax import Array
 
 from jamp._engine import PerStep
 from jamp._numerics.arrays import Shape, broadcasts_to
+from jamp._numerics.convert import replaced
 from jamp._parameters import Parametric, Spec, numbers_in
 
 
@@ -63,7 +64,7 @@ def for_column(model: Any, entries: Shape, columns: Shape, index: Array) -> Any:
             continue
         if _readings(_entry_shape(array, spec), entries, columns)[1]:
             picked[name] = jax.tree.map(lambda v, spec=spec: pick(v, spec), value)
-    return model.with_values(picked)
+    return replaced(model, **picked)
 
 
 def across_columns(model: Any, values: dict[str, Array], entries: Shape) -> dict[str, Array]:

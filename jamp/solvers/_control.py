@@ -12,6 +12,7 @@ _MIN_DAMPING = 0.02
 _MIN_CEILING = 0.05
 _SETTLED = 1e-4  # under this residual, a lack of progress is only rounding
 _STRUGGLE = 1e-3  # a mean square move of r that is more than parameters drifting
+_BRISK = 0.6
 _BLOW_UP = 1e8
 
 
@@ -57,14 +58,14 @@ class Control(NamedTuple):
     first_reach: Array
     steps: Array
     stalls: Array  # sizeable steps that set no record
+    streak: Array  # steps in a row that each cut the drift by `_BRISK`
 
     @classmethod
     def start(cls, x: Array) -> "Control":
         one, zero = jnp.ones((), real_dtype(x.dtype)), jnp.int32(0)
         far = 1e15 * one
-        return cls(
-            one, one, Step(jnp.zeros_like(x), far, far, one, one, one), far, far, one, zero, zero
-        )
+        last = Step(jnp.zeros_like(x), far, far, one, one, one)
+        return cls(one, one, last, far, far, one, zero, zero, zero)
 
     def resumed(self) -> "Control":
         """As it is, unless the run had settled: then the data may be new, and the records void."""
@@ -77,6 +78,11 @@ class Control(NamedTuple):
     @property
     def is_sound(self) -> Array:
         return self.last.reach < _BLOW_UP * self.first_reach
+
+    @property
+    def is_closing_in(self) -> Array:
+        """Whether the run contracts so fast that the rest of its way is about one more step."""
+        return (self.streak >= 3) & (self.stalls == 0)
 
     def accepts(self, step: Step) -> Array:
         """False for a jump: r sped up, and went further than its own noise explains."""
@@ -121,4 +127,5 @@ class Control(NamedTuple):
             first_reach=jnp.where(self.steps == 0, jnp.maximum(step.reach, 1), self.first_reach),
             steps=self.steps + 1,
             stalls=self.stalls + (~record & (step.distance > _STRUGGLE)).astype(self.stalls.dtype),
+            streak=jnp.where(step.drift < _BRISK * last.drift, self.streak + 1, 0),
         )

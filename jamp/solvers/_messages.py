@@ -1,7 +1,6 @@
 """What AMP, GAMP and VAMP share: their state, step-size control and stopping measures."""
 
 import abc
-import dataclasses
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -13,7 +12,7 @@ from jax import Array
 from jamp._engine import PerStep, Solver
 from jamp._numerics.arrays import energy, ratio, real_dtype, resolution, times
 from jamp._numerics.batching import is_traced, select
-from jamp._numerics.convert import as_numbers
+from jamp._numerics.convert import as_numbers, replaced
 from jamp._parameters import numbers_in
 from jamp.solvers._control import Control, Step
 from jamp.solvers._problem import Problem, declares_units
@@ -113,7 +112,7 @@ class MessagePassing(Solver):
         return _CPU_LANES if jax.default_backend() == "cpu" else None
 
     def prepare(self, problem: Problem) -> Problem:
-        return dataclasses.replace(problem, survey=self.survey(problem))
+        return replaced(problem, survey=self.survey(problem))
 
     def init(self, problem: Problem, start: Array | None = None) -> Messages:
         dtype, shape = problem.y.dtype, problem.A.input_shape

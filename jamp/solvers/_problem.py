@@ -22,6 +22,7 @@ from jamp._numerics.arrays import (
     times,
     total,
 )
+from jamp._numerics.convert import replaced
 from jamp._parameters import Parametric, numbers_in
 from jamp.operators import Operator
 from jamp.operators._survey import outline
@@ -147,7 +148,7 @@ def _whiten(likelihood: Any, like: Array) -> tuple[Array | None, Any]:
     best = jnp.min(jnp.where(noise_var > 0, noise_var, jnp.max(noise_var)))
     precision = ratio(best, noise_var, _NOISELESS_WEIGHT)
     scale = jnp.mean(precision)
-    return jnp.sqrt(precision / scale), likelihood.with_values({"noise_var": best / scale})
+    return jnp.sqrt(precision / scale), replaced(likelihood, noise_var=best / scale)
 
 
 def pose(

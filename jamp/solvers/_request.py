@@ -11,7 +11,7 @@ from jax import Array
 from jamp import likelihoods, priors
 from jamp._engine import PerStep
 from jamp._numerics.arrays import Shape, complex_dtype, real_dtype
-from jamp._numerics.convert import as_mask, as_numbers, floating_dtype, to_device
+from jamp._numerics.convert import as_mask, as_numbers, floating_dtype, replaced, to_device
 from jamp._parameters import Learn
 from jamp.denoisers import as_denoiser
 from jamp.operators import Operator, as_operator
@@ -19,6 +19,9 @@ from jamp.solvers._columns import check_parameter_shapes
 from jamp.solvers._problem import is_valid
 from jamp.solvers._solution import Checkpoint, Solution
 from jamp.solvers.em import learned
+
+_DEFAULT_PRIOR = priors.GaussianMixture(spike=True)
+_DEFAULT_LIKELIHOOD = likelihoods.Gaussian()
 
 
 class Request(NamedTuple):
@@ -104,7 +107,7 @@ def _at_precision(leaf: Any, dtype: np.dtype) -> Any:
 
 def _prior(prior: Any) -> Any:
     if prior is None:
-        return priors.GaussianMixture(spike=True)
+        return _DEFAULT_PRIOR
     if isinstance(prior, PerStep):
         return _given_schedule(PerStep(as_denoiser(prior.values)))
     return as_denoiser(prior)
@@ -112,7 +115,7 @@ def _prior(prior: Any) -> Any:
 
 def _likelihood(likelihood: Any) -> Any:
     if likelihood is None:
-        return likelihoods.Gaussian()
+        return _DEFAULT_LIKELIHOOD
     model = likelihood.values if isinstance(likelihood, PerStep) else likelihood
     if not isinstance(model, likelihoods.Likelihood):
         raise TypeError(
@@ -167,9 +170,9 @@ def _resumed(model: Any, earlier: Any) -> Any:
     """`model`, learning from where `earlier` left off, if that is a model of the same form."""
     if not learned(model) or type(model) is not type(earlier):
         return model
-    resumed = model.with_values({name: Learn(getattr(earlier, name)) for name in learned(model)})
+    resumed = replaced(model, **{name: Learn(getattr(earlier, name)) for name in learned(model)})
     blank = dict.fromkeys(model.specs())
-    same_form = eqx.tree_equal(model.with_values(blank), earlier.with_values(blank))
+    same_form = eqx.tree_equal(replaced(model, **blank), replaced(earlier, **blank))
     return resumed if same_form else model
 
 

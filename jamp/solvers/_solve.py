@@ -1,6 +1,5 @@
 """The one verb."""
 
-import dataclasses
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,7 @@ from jax import Array
 from jamp._engine import ConvergenceWarning, SolveError, Status, schedule_length
 from jamp._numerics.arrays import real_dtype
 from jamp._numerics.batching import is_traced
-from jamp._numerics.convert import as_count, as_numbers
+from jamp._numerics.convert import as_count, as_numbers, replaced
 from jamp.solvers._attempt import Settings
 from jamp.solvers._columns import across_columns
 from jamp.solvers._default import run_solvers
@@ -123,7 +122,7 @@ def _with_models(solution: Solution, request: Request) -> Solution:
     def model(given: Any, values: Any, entries: tuple[int, ...]) -> Any:
         return filled(given, across_columns(given, values, entries) if request.columns else values)
 
-    return dataclasses.replace(
+    return replaced(
         solution,
         prior=model(request.prior, solution.prior, request.A.input_shape),
         likelihood=model(request.likelihood, solution.likelihood, request.A.output_shape),

@@ -1,6 +1,5 @@
 """Expectation-maximisation, interleaved with a solver's steps."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -10,12 +9,14 @@ from jax import Array
 from jamp._engine import Solver
 from jamp._numerics.arrays import energy, ratio, resolution
 from jamp._numerics.batching import select
+from jamp._numerics.convert import replaced
 from jamp._parameters import Parametric
 from jamp.priors import GaussianMixture
 from jamp.solvers._messages import MessagePassing, Messages, blend
 from jamp.solvers._problem import Problem
 
 _DRIFT_ALLOWANCE = 20.0
+_CLOSING_ALLOWANCE = 800.0  # learned parameters leave x about this uncertain anyway
 _NOISE_SHARES = (0.15, 0.3)
 
 Values = dict[str, Array]
@@ -34,7 +35,7 @@ def learned(model: Any) -> dict[str, Any]:
 
 
 def filled(model: Any, values: Values) -> Any:
-    return model.with_values(values) if values else model
+    return replaced(model, **values) if values else model
 
 
 def _starts(model: Any, dtype: Any, *summary: Array) -> Values:
@@ -42,7 +43,7 @@ def _starts(model: Any, dtype: Any, *summary: Array) -> Values:
     if not wanted:
         return {}
     suggested = model.em_start(*summary)
-    model = model.with_values({n: suggested[n] if v is None else v for n, v in wanted.items()})
+    model = filled(model, {n: suggested[n] if v is None else v for n, v in wanted.items()})
     return {name: model.value(name, dtype) for name in wanted}
 
 
@@ -92,7 +93,9 @@ class EM(Solver):
         if not (state.prior or state.likelihood):
             return residual
         # Parameters that the data barely determine drift on long after x has stopped improving.
-        return jnp.minimum(residual, state.messages.control.last.drift / _DRIFT_ALLOWANCE)
+        control = state.messages.control
+        allowance = jnp.where(control.is_closing_in, _CLOSING_ALLOWANCE, _DRIFT_ALLOWANCE)
+        return jnp.minimum(residual, control.last.drift / allowance)
 
     def is_sound(self, problem: Problem, state: Tuned) -> Array:
         sound = self.inner.is_sound(problem, state.messages)
@@ -123,7 +126,7 @@ def _divide_floor(
 
 
 def _tuned(problem: Problem, prior: Values, likelihood: Values) -> Problem:
-    return dataclasses.replace(
+    return replaced(
         problem,
         prior=filled(problem.prior, prior),
         likelihood=filled(problem.likelihood, likelihood),
