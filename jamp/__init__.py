@@ -1,10 +1,10 @@
 """Recover a signal from indirect, noisy or incomplete measurements: `jamp.solve(A, y)`."""
 
-from jamp import denoisers, ensembles, likelihoods, operators, priors
+from jamp import denoisers, ensembles, likelihoods, operators, priors, testing
 from jamp._engine import ConvergenceWarning, PerStep, SolveError, Status
 from jamp._parameters import Learn
 from jamp.evolution import Evolution, state_evolution
-from jamp.solvers import AMP, GAMP, VAMP, Solution, solve
+from jamp.solvers import AMP, GAMP, VAMP, RelaxedBP, Solution, solve
 
 __all__ = [
     "AMP",
@@ -14,6 +14,7 @@ __all__ = [
     "Evolution",
     "Learn",
     "PerStep",
+    "RelaxedBP",
     "Solution",
     "SolveError",
     "Status",
@@ -24,4 +25,5 @@ __all__ = [
     "priors",
     "solve",
     "state_evolution",
+    "testing",
 ]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
 import equinox as eqx
@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jamp._engine import PerStep
+from jamp._engine import PerStep, at_step
 from jamp._numerics.arrays import complex_dtype, real_dtype, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_numbers, replaced
@@ -52,8 +52,22 @@ class Domain(NamedTuple):
     contains: Callable[[Any], Any]
     allows_complex: bool = False
 
+    def checked(self, raw: Any, label: str) -> Any:
+        """`raw` as a parameter, with any marker kept."""
+        value = _as_value(raw, label)
+        if (array := numbers_in(value)) is None:
+            return value
+        if jnp.iscomplexobj(array) and not self.allows_complex:
+            raise TypeError(f"{label} must be real")
+        if not is_traced(array) and not (inside := self.contains(np.asarray(array))).all():
+            found = np.asarray(array)[~inside].flat[0]
+            raise ValueError(f"{label} must be {self.description}, not {found}")
+        return value
+
 
 FINITE = Domain("finite", lambda v: abs(v) < np.inf, allows_complex=True)
+REAL = Domain("finite", lambda v: abs(v) < np.inf)
+UNBOUNDED = Domain("a number", lambda v: abs(v) <= np.inf)
 POSITIVE = Domain("positive and finite", lambda v: (v > 0) & (v < np.inf))
 NON_NEGATIVE = Domain("at least 0 and finite", lambda v: (v >= 0) & (v < np.inf))
 FRACTION = Domain("above 0 and at most 1", lambda v: (v > 0) & (v <= 1))
@@ -76,28 +90,28 @@ def numbers_in(value: Any) -> Any:
     return next(iter(jax.tree.leaves(value)), None)
 
 
+def check_sums_to_one(weights: Any, count: int, label: str) -> None:
+    if weights is not None and not is_traced(weights):
+        totals = np.broadcast_to(weights, (*weights.shape[:-1], count)).sum(-1)
+        if not np.allclose(totals, 1, atol=1e-2):
+            raise ValueError(f"{label} must sum to 1, not {totals.flat[0]}")
+
+
+@functools.cache
+def _declared(cls: Any) -> dict[str, Spec]:
+    return {f.name: f.metadata["spec"] for f in dataclasses.fields(cls) if "spec" in f.metadata}
+
+
 class Parametric(eqx.Module):
     """A module with fields declared by `parameter`."""
 
     def _declare(self, **values: Any) -> None:
         """Convert, check and set parameters, from `__init__`."""
         for name, raw in values.items():
-            label, domain = self.label(name), self.specs()[name].domain
-            value = _as_value(raw, label)
-            setattr(self, name, value)
-            array = numbers_in(value)
-            if array is None:
-                continue
-            if jnp.iscomplexobj(array) and not domain.allows_complex:
-                raise TypeError(f"{label} must be real")
-            if not is_traced(array) and not (inside := domain.contains(np.asarray(array))).all():
-                found = np.asarray(array)[~inside].flat[0]
-                raise ValueError(f"{label} must be {domain.description}, not {found}")
+            setattr(self, name, self.specs()[name].domain.checked(raw, self.label(name)))
 
-    @classmethod
-    @functools.cache
-    def specs(cls) -> dict[str, Spec]:
-        return {f.name: f.metadata["spec"] for f in dataclasses.fields(cls) if "spec" in f.metadata}
+    def specs(self) -> dict[str, Spec]:
+        return _declared(type(self))
 
     @classmethod
     def label(cls, name: str) -> str:
@@ -127,15 +141,32 @@ class Parametric(eqx.Module):
         allows_complex = self.specs()[name].domain.allows_complex
         return jnp.asarray(value, dtype if allows_complex else real_dtype(dtype))
 
+    def with_values(self, values: Mapping[str, Any]) -> Self:
+        """A copy with some parameters replaced, unchecked."""
+        return replaced(self, **values)
+
+    def at_start(self) -> Self:
+        """A copy with the user's starts, and the first of any schedule, as given values."""
+        return at_step(self.with_values(self.learned), 0)
+
     def map_values(self, change: Callable[[Any, Spec], Any]) -> Self:
         """A copy with `change` applied to each parameter's array, markers kept."""
-        return replaced(
-            self,
-            **{
+        return self.with_values(
+            {
                 name: jax.tree.map(lambda v, spec=spec: change(v, spec), getattr(self, name))
                 for name, spec in self.specs().items()
-            },
+            }
         )
+
+    def typical_size(self, *names: str) -> Array:
+        """The size of the variable that these parameters suggest; 0 if they suggest none."""
+        size = jnp.zeros(())
+        for name in names:
+            units, value = self.specs()[name].units, numbers_in(getattr(self, name))
+            if units > 0 and value is not None:
+                sizes = jnp.where(jnp.isfinite(value), jnp.abs(value), 0) ** (1 / units)
+                size = jnp.maximum(size, jnp.mean(sizes).astype(size.dtype))
+        return jax.lax.stop_gradient(size)
 
     def is_valid(self) -> Array:
         """Whether every parameter is in its domain; traced ones could not be checked earlier."""
@@ -151,13 +182,21 @@ class Parametric(eqx.Module):
 
     def rescaled(self, factor: Array) -> Self:
         """The same model of `factor` times the variable."""
-        return self.map_values(lambda v, spec: rescale(v, factor, spec.units))
+
+        def change(value: Any, spec: Spec) -> Array:
+            if spec.domain is not UNBOUNDED:
+                return rescale(value, factor, spec.units)
+            infinite = jnp.isinf(value)  # which would make the factor's derivative NaN
+            scaled = rescale(jnp.where(infinite, 0, value), factor, spec.units)
+            return jnp.where(infinite, jnp.asarray(value, scaled.dtype), scaled)
+
+        return self.map_values(change)
 
 
 def rescale(value: Any, factor: Array, units: int) -> Array:
     """value * factor**units, at the precision of `factor`, whose square may be out of range."""
     dtype = complex_dtype(factor.dtype) if jnp.iscomplexobj(value) else factor.dtype
     value = jnp.asarray(value, dtype)
-    for _ in range(units):
-        value = times(factor, value)
+    for _ in range(abs(units)):
+        value = times(factor if units > 0 else 1 / factor, value)
     return value

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -20,6 +21,11 @@ def abs2(x: Array) -> Array:
 def total(x: Array) -> Array:
     """The sum of x as a product, which XLA's CPU backend batches twice as fast as a sum."""
     return matmul(x.ravel(), jnp.ones(x.size, x.dtype))
+
+
+def fold(join: Callable[[Array, Array], Array], terms: Array) -> Array:
+    """Reduce over a short first axis as a chain, which fuses where a reduction would not."""
+    return functools.reduce(join, terms)
 
 
 def energy(x: Array) -> Array:

@@ -102,6 +102,23 @@ def gauss_rule(forward: Product, adjoint: Product, probe: Array, steps: int) -> 
     return singular_values**2, right[:, 0] ** 2
 
 
+def leading_eigenvector(product: Product, probe: Array, steps: int) -> Array:
+    """The unit eigenvector of the largest eigenvalue, by Lanczos iteration; not differentiated."""
+
+    def advance(carry: Any, _: None) -> tuple[Any, tuple[Array, Array, Array]]:
+        before, v, beta = carry
+        image = jax.lax.stop_gradient(product(v))
+        alpha = inner(v, image)
+        after, beta = _unit(image - times(alpha, v) - times(beta, before))
+        return (v, after, beta), (v, alpha, beta)
+
+    v, norm = _unit(probe)
+    _, (basis, alpha, beta) = jax.lax.scan(advance, (0 * v, v, 0 * norm), length=steps)
+    tridiagonal = jnp.diag(alpha) + jnp.diag(beta[:-1], 1) + jnp.diag(beta[:-1], -1)
+    top = jnp.linalg.eigh(tridiagonal)[1][:, -1]
+    return _unit(matmul(top.astype(v.dtype), basis.reshape(steps, -1)).reshape(v.shape))[0]
+
+
 def orthonormalise(vectors: Array) -> Array:
     """An orthonormal basis, along the first axis, of the span of `vectors`.
 

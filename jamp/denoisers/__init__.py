@@ -1,5 +1,6 @@
 """Denoisers: estimates of x from r = x + noise of a known variance."""
 
 from jamp.denoisers._base import Denoiser, Posterior, as_denoiser
+from jamp.denoisers._threshold import SoftThreshold
 
-__all__ = ["Denoiser", "Posterior", "as_denoiser"]
+__all__ = ["Denoiser", "Posterior", "SoftThreshold", "as_denoiser"]

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -24,13 +24,13 @@ class Posterior(NamedTuple):
     curvature: Array
 
 
-def observation(r: Any, var: Any) -> tuple[Array, Array]:
-    """r as a floating array, and var at its precision and shape."""
+def observation(r: Any, var: Any, *parameters: Any) -> tuple[Array, ...]:
+    """r as a floating array, then var and any real parameters at its precision; of one shape."""
     r = jnp.asarray(r)
     r = r if jnp.issubdtype(r.dtype, jnp.inexact) else r.astype(float)
-    shape = jnp.broadcast_shapes(r.shape, jnp.shape(var))
-    var = jnp.asarray(var, real_dtype(r.dtype))
-    return jnp.broadcast_to(r, shape), jnp.broadcast_to(var, shape)
+    reals = [jnp.asarray(v, real_dtype(r.dtype)) for v in (var, *parameters)]
+    shape = jnp.broadcast_shapes(r.shape, *(v.shape for v in reals))
+    return tuple(jnp.broadcast_to(v, shape) for v in (r, *reals))
 
 
 class Denoiser(eqx.Module):
@@ -43,6 +43,16 @@ class Denoiser(eqx.Module):
     >>> round(float(Shrink().posterior(jnp.ones(8), 1.0).var[0]), 3)
     0.5
     """
+
+    is_separable: ClassVar[bool] = False
+    """Whether it takes a variance for each entry. Otherwise solvers give it one for all."""
+    couples_columns: ClassVar[bool] = False
+    """Whether a last axis of y holds one problem, which it sees whole, instead of several."""
+
+    @property
+    def is_proximal(self) -> bool:
+        """Whether var weighs a fixed penalty, so that solvers must not fit it to the residual."""
+        return False
 
     @abc.abstractmethod
     def __call__(self, r: Array, var: Array) -> Array:

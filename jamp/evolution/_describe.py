@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import energy, total
+from jamp._numerics.arrays import complex_dtype, energy, total
 from jamp.ensembles import IID, Spectrum
 from jamp.evolution._mixing import (
     Matched,
@@ -16,11 +16,11 @@ from jamp.evolution._mixing import (
     even_columns,
 )
 from jamp.operators._survey import Eigenvalues, unevenness
-from jamp.operators._views import RealInput
 from jamp.priors._mixture import Mixture
 from jamp.solvers import AMP, VAMP
 from jamp.solvers._linear_stage import PooledStage
-from jamp.solvers._problem import pose
+from jamp.solvers._pose import pose
+from jamp.solvers._request import Request
 
 _IID_TOLERANCE = 0.2
 
@@ -52,10 +52,8 @@ def describe(
         applies = jnp.abs(spread * max(A.m, A.n) / min(A.m, A.n) - 1) < _IID_TOLERANCE
         return Matched(columns, one, columns, A.n / A.m * one), gain, applies
 
-    operator = RealInput(A) if A.expects_real else A
-    problem, _ = pose(
-        operator, jnp.zeros(operator.output_shape, dtype), None, prior, likelihood, None
-    )
+    y = jnp.zeros(A.output_shape, complex_dtype(dtype) if A.is_complex else dtype)
+    problem, _ = pose(Request(A, y, None, prior, likelihood, None, None, A.expects_real))
     if ridge:
         stage = PooledStage.of(problem, solver.factorize)
         groups, live = column_groups(stage.scales**2)

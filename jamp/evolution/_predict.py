@@ -77,7 +77,7 @@ def state_evolution(
 
 
 def _check_model(prior: Any, likelihood: Any, solver: Any) -> None:
-    if not isinstance(prior, Mixture):
+    if not isinstance(prior, Mixture) or prior.couples_columns:
         raise TypeError("prior must be priors.Gaussian, BernoulliGaussian or GaussianMixture")
     if not isinstance(likelihood, likelihoods.Gaussian):
         raise TypeError("likelihood must be likelihoods.Gaussian")

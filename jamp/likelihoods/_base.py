@@ -2,15 +2,34 @@
 
 import abc
 from collections.abc import Collection
+from typing import Any, ClassVar
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 
+from jamp._numerics.arrays import abs2, ratio, resolution, safe_sqrt, sum_to, times
 from jamp._parameters import Parametric
 from jamp.denoisers import Posterior
+from jamp.denoisers._base import observation
+
+START_SNR = 100.0
+
+_OUTLIER = 5.0
 
 
 class Likelihood(Parametric):
-    """A law for y given z, entry by entry. Every method takes z ~ N(p, var) beforehand."""
+    """A law for y given z, entry by entry. Every method takes z ~ N(p, var) beforehand.
+
+    A subclass defines `posterior`, `log_evidence` and `sample`; `jamp.testing` checks them.
+    """
+
+    y_has_units: ClassVar[bool] = False
+    """Whether y scales with z, as a voltage does and a label does not."""
+    loses_phase: ClassVar[bool] = False
+    """Whether y is blind to the sign or phase of z, so that a run needs a spectral start."""
+    expects: ClassVar[str] = "finite numbers"
+    """What y may hold, for an error message."""
 
     @abc.abstractmethod
     def posterior(self, y: Array, p: Array, var: Array) -> Posterior:
@@ -18,11 +37,22 @@ class Likelihood(Parametric):
 
     @abc.abstractmethod
     def log_evidence(self, y: Array, p: Array, var: Array) -> Array:
-        """The log density of y, entry by entry."""
+        """The log density or probability of y, entry by entry."""
 
     @abc.abstractmethod
     def sample(self, key: Array, z: Array) -> Array:
         """A draw of y."""
+
+    def check(self, y: Any, z_dtype: Any) -> None:
+        """Raise if this kind of y, or of z, cannot go with the likelihood."""
+
+    def out_of_range(self, y: Array) -> Array:
+        """Where y holds what it cannot. It is NaN where nothing is observed."""
+        return jnp.zeros(y.shape, bool)
+
+    def stand_in(self, y: Array) -> Array:
+        """Numbers about as large as z, from y alone. Runs take their units and start from them."""
+        return without_outliers(y)
 
     def em_start(self, power: Array) -> dict[str, Array]:
         """A start for each learned parameter, for z of mean square `power`."""
@@ -33,3 +63,51 @@ class Likelihood(Parametric):
     ) -> dict[str, Array]:
         """New values of the parameters `names` that raise the evidence of y where `observed`."""
         return {}
+
+
+def measurement(y: Any, p: Any, var: Any, *parameters: Any) -> tuple[Array, ...]:
+    """Like `observation`, with y first, in the dtype of p. Both are complex if either is."""
+    p = jnp.asarray(p)
+    if jnp.iscomplexobj(y) and not jnp.iscomplexobj(p):
+        p = p.astype(jnp.asarray(y).dtype)
+    p, var, _, *rest = observation(p, var, jnp.zeros(jnp.shape(y)), *parameters)
+    return jnp.broadcast_to(jnp.asarray(y, p.dtype), p.shape), p, var, *rest
+
+
+def without_outliers(y: Array) -> Array:
+    """y, with entries far above the median size brought down."""
+    size = jnp.abs(y)
+    limit = _OUTLIER * jnp.nan_to_num(jnp.nanmedian(jnp.where(size > 0, size, jnp.nan)))
+    return y * jnp.minimum(ratio(limit, size), 1).astype(y.dtype)
+
+
+def noise_growth(posterior: Posterior, weights: Array, shape: tuple[int, ...]) -> Array:
+    """The factor by which a noise variance of `shape` should grow.
+
+    Under the right one, the squared score averages to the curvature. Plain EM has this fixed
+    point too, but stalls from a start that is far too small.
+    """
+    found = sum_to(weights * abs2(posterior.score), shape)
+    expected = sum_to(weights * posterior.curvature, shape)
+    return ratio(found, expected, 1.0)
+
+
+class NoisyInput(Likelihood):
+    """A likelihood that sees z + N(0, noise_var)."""
+
+    def em_start(self, power: Array) -> dict[str, Array]:
+        return {"noise_var": power / START_SNR}
+
+    def em_update(
+        self, y: Array, p: Array, var: Array, observed: Array, names: Collection[str]
+    ) -> dict[str, Array]:
+        noise_var = self.value("noise_var", p.dtype)
+        growth = noise_growth(
+            self.posterior(y, p, var), observed.astype(var.dtype), noise_var.shape
+        )
+        return {"noise_var": jnp.maximum(noise_var * growth, resolution(p.dtype))}
+
+
+def with_noise(key: Array, z: Any, noise_var: Any) -> Array:
+    z, noise_var = observation(z, noise_var)
+    return z + times(safe_sqrt(noise_var), jax.random.normal(key, z.shape, z.dtype))

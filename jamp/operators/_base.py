@@ -7,11 +7,15 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jamp._numerics.arrays import Shape, complex_dtype, times
+from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_floating
 from jamp._numerics.krylov import Product, conjugate_gradient
+
+_ADJOINT_TOLERANCE = 2e-3
 
 
 class Ridge(NamedTuple):
@@ -25,10 +29,14 @@ class Operator(eqx.Module):
     """A linear map. `A @ x` applies it, `A.H` is its adjoint, and `A @ B` composes.
 
     A subclass gives the two shapes, `is_complex`, `forward` and `adjoint`. The rest is optional,
-    and makes solvers faster or more exact.
+    and makes solvers faster or more exact. An instance made outside `jit` has its adjoint checked.
     """
 
     __array_ufunc__ = None  # so that `array @ operator` is refused instead of broadcast
+
+    def __check_init__(self) -> None:
+        if not type(self).adjoint.__module__.startswith("jamp."):
+            require_true_adjoint(self)
 
     @property
     @abc.abstractmethod
@@ -64,6 +72,11 @@ class Operator(eqx.Module):
     @property
     def has_squares(self) -> bool:
         """Whether `squared` and `squared_adjoint` exist. Without them, solvers use probes."""
+        return False
+
+    @property
+    def has_flat_entries(self) -> bool:
+        """Whether all entries have one magnitude, so that no row or column needs measuring."""
         return False
 
     @property
@@ -142,6 +155,35 @@ class Operator(eqx.Module):
         return conjugate_gradient(gram, rhs, hint, tol)
 
 
+def require_true_adjoint(A: Operator) -> None:
+    """Raise unless <A x, y> = <x, A^H y> on random vectors. Inside a trace there is no telling."""
+    rng = np.random.default_rng(0)
+
+    def draw(shape: Shape) -> Array:
+        real, imaginary = rng.standard_normal((2, *shape))
+        return jnp.asarray(real + 1j * imaginary if A.is_complex else real)
+
+    def checked(result: Array, shape: Shape, name: str) -> np.ndarray:
+        if jnp.shape(result) != shape:
+            raise ValueError(f"the operator's {name} gives shape {jnp.shape(result)}, not {shape}")
+        return np.asarray(result, complex)
+
+    x = draw(A.input_shape)
+    if is_traced(image := A.forward(x)):
+        return
+    z = checked(image, A.output_shape, "forward")
+    for probe in (image / float(np.abs(z).max() or 1), draw(A.output_shape), draw(A.output_shape)):
+        back, y = checked(A.adjoint(probe), A.input_shape, "adjoint"), np.asarray(probe, complex)
+        there, here = np.vdot(y, z), np.vdot(back, np.asarray(x, complex))
+        typical = np.linalg.norm(z) * np.linalg.norm(y) / math.sqrt(z.size)
+        if abs(there - here) > _ADJOINT_TOLERANCE * max(typical, abs(there)):
+            raise ValueError(
+                f"the adjoint is wrong: <A x, y> is {np.real_if_close(there):.4g}, but "
+                f"<x, A^H y> is {np.real_if_close(here):.4g}. Check its scale and conjugation, "
+                "or let operators.Function derive it"
+            )
+
+
 class Wrapper(Operator):
     """An operator that is `inner`, but for what a subclass overrides."""
 
@@ -166,6 +208,10 @@ class Wrapper(Operator):
     @property
     def has_squares(self) -> bool:
         return self.inner.has_squares
+
+    @property
+    def has_flat_entries(self) -> bool:
+        return self.inner.has_flat_entries
 
     def forward(self, x: Array) -> Array:
         return self.inner.forward(x)

@@ -12,7 +12,7 @@ from jax import Array
 from jamp._numerics.arrays import Shape, complex_dtype, real_dtype
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_pytree_function, as_shape
-from jamp.operators._base import Operator
+from jamp.operators._base import Operator, require_true_adjoint
 
 
 def _of_kind(like: Array, is_complex: bool) -> np.dtype:
@@ -24,18 +24,26 @@ class Function(Operator):
 
     `dtype` says whether `fn` takes real or complex arrays; by default, complex if it returns
     them. Give large arrays to `fn` through `jax.tree_util.Partial`, not a closure, so that they
-    are not compiled in.
+    are not compiled in. An `adjoint` of your own replaces the transpose, and is checked.
 
     >>> (Function(jnp.cumsum, 3).H @ [1, 1, 1]).tolist()
     [3.0, 2.0, 1.0]
     """
 
     fn: Callable[[Array], Array]
+    own_adjoint: Callable[[Array], Array] | None
     sizes: tuple[Shape, Shape] = eqx.field(static=True)
     takes_complex: bool = eqx.field(static=True)
     gives_complex: bool = eqx.field(static=True)
 
-    def __init__(self, fn: Callable[[Array], Array], shape: Any, dtype: Any = None) -> None:
+    def __init__(
+        self,
+        fn: Callable[[Array], Array],
+        shape: Any,
+        dtype: Any = None,
+        *,
+        adjoint: Callable[[Array], Array] | None = None,
+    ) -> None:
         if not callable(fn):
             raise TypeError(f"fn must be a function, not {type(fn).__name__}")
         shape = as_shape(shape, "shape")
@@ -46,7 +54,10 @@ class Function(Operator):
         self.fn, self.sizes = as_pytree_function(fn), (z.shape, shape)
         self.gives_complex = bool(jnp.issubdtype(z.dtype, jnp.complexfloating))
         self.takes_complex = self.gives_complex if dtype is None else bool(given_complex)
+        self.own_adjoint = None if adjoint is None else as_pytree_function(adjoint)
         self._check_linear()
+        if adjoint is not None:
+            require_true_adjoint(self)
 
     def _check_linear(self) -> None:
         a, b = np.random.default_rng(0).standard_normal((2, *self.input_shape))
@@ -82,6 +93,9 @@ class Function(Operator):
     def _call_adjoint(self, y: Array) -> Array:
         like = jax.ShapeDtypeStruct(self.input_shape, _of_kind(y, self.takes_complex))
         y = y.astype(_of_kind(y, self.is_complex))
+        if self.own_adjoint is not None:
+            x = jnp.asarray(self.own_adjoint(y))
+            return (x if self.takes_complex else x.real).astype(like.dtype)
         return jax.linear_transpose(self._call, like)(y.conj())[0].conj()
 
     # A function of real arrays extends to complex ones by linearity.
@@ -96,3 +110,14 @@ class Function(Operator):
         y = y.astype(complex_dtype(y.dtype))
         parts = (y, -1j * y) if self.gives_complex else (y.real, y.imag)
         return jax.lax.complex(*map(self._call_adjoint, parts))
+
+
+def _lineax_product(operator: Any, x: Array) -> Array:
+    return operator.mv(x)
+
+
+def from_lineax(operator: Any) -> Function:
+    """A lineax operator from one array to one array. `solve` calls this by itself."""
+    if not isinstance(like := operator.in_structure(), jax.ShapeDtypeStruct):
+        raise TypeError("a lineax operator must take one array, not a tree of them")
+    return Function(jax.tree_util.Partial(_lineax_product, operator), like.shape, like.dtype)

@@ -10,8 +10,10 @@ import scipy.sparse
 from jax import Array
 
 from jamp._numerics.arrays import Shape, abs2, complex_dtype, matmul, times
-from jamp._numerics.convert import as_floating
+from jamp._numerics.batching import is_traced
+from jamp._numerics.convert import as_floating, as_numbers, floating_dtype
 from jamp.operators._base import Operator
+from jamp.operators._function import from_lineax
 
 SMALL = 2**20
 """The most entries of a matrix that jamp forms or factorises unasked."""
@@ -159,13 +161,26 @@ class Sparse(_Matrix):
 
 
 def as_operator(A: Any) -> Operator:
-    """`A` itself, or the operator for an array or a scipy.sparse matrix."""
+    """`A` itself, or the operator for an array, a scipy.sparse matrix or a lineax operator."""
     if isinstance(A, Operator):
         return A
     if scipy.sparse.issparse(A):
         return Dense(A.toarray()) if np.prod(A.shape) <= SMALL else Sparse(A)
+    if hasattr(A, "in_structure"):
+        return from_lineax(A)
     if callable(A):
         raise TypeError(
             "A is a function: wrap one written in JAX as jamp.operators.Function(fn, shape, dtype)"
         )
     return Dense(A)
+
+
+def as_sparse(A: Any) -> Operator:
+    """Like `as_operator`, but keeping only the non-zeros of a matrix whose entries are known."""
+    A = A.matrix if isinstance(A, Dense) else A
+    if scipy.sparse.issparse(A):
+        return Sparse(A)
+    if isinstance(A, Operator) or callable(A) or is_traced(A):
+        return as_operator(A)
+    matrix = np.asarray(as_numbers(A, "A"))
+    return Sparse(matrix.astype(floating_dtype(matrix.dtype)))

@@ -1,16 +1,22 @@
-"""Operators that observe some entries of x, or of its spectrum."""
+"""Operators that observe some entries of x, or of its Fourier, cosine or Hadamard transform."""
 
+import abc
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.linalg
 from jax import Array
 
-from jamp._numerics.arrays import Shape
+from jamp._numerics.arrays import Shape, complex_dtype, matmul
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_mask, as_shape
 from jamp.operators._base import Operator
+
+_HADAMARD_FACTOR = 32
 
 
 class _Sampling(Operator):
@@ -68,21 +74,23 @@ class Mask(_Sampling):
         return self.forward(v)
 
 
-class Fourier(_Sampling):
-    """z = fftn(x, norm="ortho")[mask], unshifted; without a mask, z has x's shape.
-
-    >>> (Fourier(4, [True, False, False, False]) @ [1, 1, 1, 1]).tolist()
-    [(2+0j)]
-    """
+class _Transform(_Sampling):
+    """Some or all coefficients of a unitary transform over every axis."""
 
     size: Shape = eqx.field(static=True)
-    mask: Mask | None
+    mask: Any  # a Mask, or None
 
     def __init__(self, shape: Any, mask: Any = None) -> None:
         self.size = as_shape(shape, "shape")
         self.mask = None if mask is None else Mask(mask)
         if self.mask is not None and self.mask.size != self.size:
             raise ValueError(f"mask has shape {self.mask.size}, but the spectrum has {self.size}")
+
+    @abc.abstractmethod
+    def _analyse(self, x: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def _synthesise(self, coefficients: Array) -> Array: ...
 
     @property
     def input_shape(self) -> Shape:
@@ -94,14 +102,102 @@ class Fourier(_Sampling):
 
     @property
     def is_complex(self) -> bool:
-        return True
+        return False
 
     def forward(self, x: Array) -> Array:
-        spectrum = jnp.fft.fftn(x, norm="ortho")
-        return spectrum if self.mask is None else self.mask.forward(spectrum)
+        return self._analyse(x) if self.mask is None else self.mask.forward(self._analyse(x))
 
     def adjoint(self, y: Array) -> Array:
-        return jnp.fft.ifftn(y if self.mask is None else self.mask.adjoint(y), norm="ortho")
+        return self._synthesise(y if self.mask is None else self.mask.adjoint(y))
 
     def squared(self, v: Array) -> Array:
         return jnp.full(self.output_shape, jnp.mean(v))
+
+
+class Fourier(_Transform):
+    """z = fftn(x, norm="ortho")[mask], unshifted; without a mask, z has x's shape.
+
+    >>> (Fourier(4, [True, False, False, False]) @ [1, 1, 1, 1]).tolist()
+    [(2+0j)]
+    """
+
+    @property
+    def is_complex(self) -> bool:
+        return True
+
+    def _analyse(self, x: Array) -> Array:
+        return jnp.fft.fftn(x, norm="ortho")
+
+    def _synthesise(self, coefficients: Array) -> Array:
+        return jnp.fft.ifftn(coefficients, norm="ortho")
+
+
+class DCT(_Transform):
+    """z = scipy.fft.dctn(x, norm="ortho")[mask], of type II; without a mask, z has x's shape.
+
+    >>> (DCT(4, [True, False, False, False]) @ [1, 1, 1, 1]).round(3).tolist()
+    [2.0]
+    """
+
+    @property
+    def has_squares(self) -> bool:
+        return False
+
+    def _analyse(self, x: Array) -> Array:
+        return _along_each_axis(_cosine_transform, x)
+
+    def _synthesise(self, coefficients: Array) -> Array:
+        return _along_each_axis(_inverse_cosine_transform, coefficients)
+
+
+def _along_each_axis(transform: Callable[[Array], Array], x: Array) -> Array:
+    """Apply a real transform of the last axis to every axis, and to both parts of complex x."""
+    if jnp.iscomplexobj(x):
+        return jax.lax.complex(
+            *jax.vmap(lambda v: _along_each_axis(transform, v))(jnp.stack([x.real, x.imag]))
+        )
+    for _ in x.shape:
+        x = jnp.moveaxis(transform(x), -1, 0)
+    return x
+
+
+def _twiddles(x: Array) -> Array:
+    n = x.shape[-1]
+    factors = np.exp(-0.5j * np.pi * np.arange(n) / n) * np.sqrt(np.where(np.arange(n), 2, 1) / n)
+    return jnp.asarray(factors, complex_dtype(x.dtype)).reshape(*[1] * (x.ndim - 1), n)
+
+
+def _cosine_transform(x: Array) -> Array:
+    """By one FFT of the same length (Makhoul, 1980)."""
+    folded = jnp.concatenate([x[..., ::2], x[..., 1::2][..., ::-1]], axis=-1)
+    return (jnp.fft.fft(folded) * _twiddles(x)).real
+
+
+def _inverse_cosine_transform(coefficients: Array) -> Array:
+    return jax.linear_transpose(_cosine_transform, coefficients)(coefficients)[0]
+
+
+class Hadamard(_Transform):
+    """z = (H x)[mask], for the Walsh-Hadamard matrix H of each axis, scaled to be orthonormal.
+
+    The rows are in the order of `scipy.linalg.hadamard`. Each size must be a power of two.
+
+    >>> (Hadamard(4) @ [1, -1, 1, -1]).tolist()
+    [0.0, 2.0, 0.0, 0.0]
+    """
+
+    def __check_init__(self) -> None:
+        if any(size & (size - 1) for size in self.size):
+            raise ValueError(f"Hadamard's shape must hold powers of two, not {self.size}")
+
+    def _analyse(self, x: Array) -> Array:
+        # H is a Kronecker power, so small factors take turns on the bits of the flat index.
+        remaining = x.size
+        while remaining > 1:
+            size = min(remaining, _HADAMARD_FACTOR)
+            factor = jnp.asarray(scipy.linalg.hadamard(size) / size**0.5, x.dtype)
+            x, remaining = matmul(x.reshape(-1, size), factor).T, remaining // size
+        return x.reshape(self.size)
+
+    def _synthesise(self, coefficients: Array) -> Array:
+        return self._analyse(coefficients)

@@ -1,5 +1,6 @@
 """Measuring an operator from a few products: its size, row and column energies, and spectrum."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -26,7 +27,8 @@ _ENERGY_PROBES = 64
 _NEGLIGIBLE = 0.01  # a share of |A|^2 that is not worth a pass over A
 _DOMINANT_DIRECTIONS = 32
 _DIRECTION_BUDGET = 2**23  # numbers held for dominant directions, which caps them on huge operators
-_LANCZOS_PROBES = 3
+_TRACE_SAMPLES = 2**15  # probes times their length, which sets the sampling error of a trace
+_MAX_LANCZOS_PROBES = 16
 _LANCZOS_STEPS = 60
 
 
@@ -117,6 +119,14 @@ def column_energies(A: Operator, split: Split) -> Array:
     return _difference(whole, jnp.sum(abs2(split.right), axis=0))
 
 
+def live_columns(A: Operator, dtype: Any) -> Array:
+    """1 for each column that is not zero, else 0."""
+    if A.has_squares:
+        return jnp.sign(column_energies(A, Split.none(A, dtype)))
+    sizes = jnp.sum(abs2(jax.vmap(A.adjoint)(setup_probes(5, 2, A.output_shape, dtype))), axis=0)
+    return (sizes > resolution(dtype) * jnp.mean(sizes)).astype(sizes.dtype)
+
+
 def row_energies(A: Operator, split: Split) -> Array:
     """The squared row norms of the bulk."""
     dtype = split.left.dtype
@@ -140,7 +150,7 @@ def column_scales(A: Operator, dtype: Any) -> Array:
     """
     m, n = A.shape
     count = min(_DOMINANT_DIRECTIONS, min(m, n) // 8, _DIRECTION_BUDGET // max(m, n))
-    if count == 0:
+    if count == 0 or A.has_flat_entries:
         return safe_sqrt(column_energies(A, Split.none(A, dtype)))
 
     def power_step(directions: Array, _: None) -> tuple[Array, Split]:
@@ -187,8 +197,9 @@ class Eigenvalues(NamedTuple):
 def estimate_eigenvalues(A: Operator, rows: Array, columns: Array, dtype: Any) -> Eigenvalues:
     """Lanczos quadrature over the live `rows` or `columns`, whichever side is smaller."""
     side, live = (A.H, rows) if A.is_wide else (A, columns)
-    probes = jnp.where(live[None], jnp.sign(setup_probes(2, _LANCZOS_PROBES, live.shape, dtype)), 0)
+    count = min(math.ceil(_TRACE_SAMPLES / live.size), _MAX_LANCZOS_PROBES)
+    probes = jnp.where(live[None], jnp.sign(setup_probes(2, count, live.shape, dtype)), 0)
     steps = min(_LANCZOS_STEPS, 2 * live.size)
     nodes, weights = jax.vmap(lambda v: gauss_rule(side.forward, side.adjoint, v, steps))(probes)
     total = jnp.sum(live, dtype=nodes.dtype)
-    return Eigenvalues(nodes.ravel(), weights.ravel() * total / _LANCZOS_PROBES, total)
+    return Eigenvalues(nodes.ravel(), weights.ravel() * total / count, total)

@@ -65,6 +65,10 @@ class RealInput(Wrapper):
     def has_squares(self) -> bool:
         return False
 
+    @property
+    def has_flat_entries(self) -> bool:
+        return False
+
     def forward(self, x: Array) -> Array:
         return split_parts(self.inner.forward(x))
 

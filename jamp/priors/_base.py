@@ -1,18 +1,26 @@
 """What every prior provides."""
 
 import abc
+import math
 from collections.abc import Collection
-from typing import Any
+from typing import Any, ClassVar
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jamp._numerics.arrays import Shape
+from jamp._numerics.arrays import Shape, abs2, sum_to, times
 from jamp._parameters import Parametric
 from jamp.denoisers import Denoiser, Posterior
+
+_PSEUDO_COUNT = 1e-3  # keeps a rate off 0, from where EM could not come back
 
 
 class Prior(Denoiser, Parametric):
     """A law for each entry of x. Every method takes r = x + N(0, var), circular if r is complex."""
+
+    is_separable: ClassVar[bool] = True
 
     def __call__(self, r: Array, var: Array) -> Array:
         return self.posterior(r, var).mean
@@ -37,6 +45,9 @@ class Prior(Denoiser, Parametric):
         """The probability that each entry is not zero, if the prior is sparse."""
         return None
 
+    def check(self, dtype: Any) -> None:
+        """Raise if the prior cannot describe x of `dtype`."""
+
     def em_start(self, power: Array, rate: Array) -> dict[str, Array]:
         """A start for each learned parameter, for x of mean square `power` in which the
         measurements could locate a fraction `rate` of the entries."""
@@ -45,3 +56,32 @@ class Prior(Denoiser, Parametric):
     def em_update(self, r: Array, var: Array, names: Collection[str]) -> dict[str, Array]:
         """New values of the parameters `names` that raise the evidence of r."""
         return {}
+
+
+def fitted_rate(probability: Array, shape: Shape) -> Array:
+    """The mean of `probability` over the entries that share each value of a parameter."""
+    entries = probability.size / math.prod(shape)
+    return (sum_to(probability, shape) + _PSEUDO_COUNT) / (entries + 2 * _PSEUDO_COUNT)
+
+
+def drawn_dtype(prior: Prior, asked: Any) -> np.dtype:
+    is_complex = any(map(jnp.iscomplexobj, jax.tree.leaves(prior)))
+    return jax.dtypes.canonicalize_dtype(asked or (complex if is_complex else float))
+
+
+def real_only(prior: Prior, dtype: Any) -> np.dtype:
+    if jnp.issubdtype(dtype, jnp.complexfloating):
+        raise TypeError(f"{type(prior).__name__} is a law for real x: pass dtype=float")
+    return jax.dtypes.canonicalize_dtype(dtype)
+
+
+def either(log_odds: Array, first: Posterior, second: Posterior) -> Posterior:
+    """The posterior that is `first` at these odds, and otherwise `second`."""
+    a, b = jax.nn.sigmoid(log_odds), jax.nn.sigmoid(-log_odds)
+    mean, var, score, curvature = (
+        times(a, u) + times(b, v) for u, v in zip(first, second, strict=True)
+    )
+    # The root goes inside the square, which can overflow where a probability is 0.
+    doubt = jnp.exp(-(jax.nn.softplus(log_odds) + jax.nn.softplus(-log_odds)) / 2)
+    var += abs2(times(doubt, first.mean - second.mean))
+    return Posterior(mean, var, score, curvature - abs2(times(doubt, first.score - second.score)))

@@ -9,11 +9,19 @@ import numpy as np
 from jax import Array
 
 from jamp._engine import PerStep
-from jamp._numerics.arrays import ratio, total
+from jamp._numerics.arrays import fold, ratio, total
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_count
-from jamp._parameters import FINITE, FRACTION, NON_NEGATIVE, POSITIVE, numbers_in, parameter
-from jamp.priors._mixture import Components, Mixture, Shares, fold, kept_positive
+from jamp._parameters import (
+    FINITE,
+    FRACTION,
+    NON_NEGATIVE,
+    POSITIVE,
+    check_sums_to_one,
+    numbers_in,
+    parameter,
+)
+from jamp.priors._mixture import Components, Mixture, Shares, kept_positive
 
 
 def _zero_if_none(mean: Any) -> Any:
@@ -131,11 +139,7 @@ class GaussianMixture(Mixture):
         self._declare(weights=weights, means=_zero_if_none(means), vars=vars)
         self.components = self._count_components(components, default=_DEFAULT_SLABS + spike)
         weights, means, vars = map(numbers_in, (self.weights, self.means, self.vars))
-        if weights is not None and not is_traced(weights):
-            weights = np.asarray(weights)
-            totals = np.broadcast_to(weights, (*weights.shape[:-1], self.components)).sum(-1)
-            if not np.allclose(totals, 1, atol=1e-2):
-                raise ValueError(f"{self.label('weights')} must sum to 1, not {totals.flat[0]}")
+        check_sums_to_one(weights, self.components, self.label("weights"))
         if spike and self.components < 2:
             raise ValueError("a GaussianMixture with a spike needs components of at least 2")
         self.spike = 0 if spike else None
@@ -193,8 +197,14 @@ class GaussianMixture(Mixture):
             "vars": power / rate * jnp.asarray(widths, power.dtype),
         }
 
-    def em_update(self, r: Array, var: Array, names: Collection[str]) -> dict[str, Array]:
+    def em_update(
+        self, r: Array, var: Array, names: Collection[str], counted: Array | None = None
+    ) -> dict[str, Array]:
         (weights, means, vars), shares = self.parts(r.dtype), self.shares(r, var)
+        if counted is not None:
+            shares = shares._replace(
+                probability=shares.probability * ratio(counted, jnp.mean(counted))[None]
+            )
         fitted, doubt = shares.fitted_vars(vars)
         new = {
             "weights": shares.fitted_weights(weights),

@@ -4,27 +4,18 @@ Arrays here have the components along their first axis.
 """
 
 import abc
-import functools
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import Shape, abs2, resolution, safe_sqrt, sum_to, times
+from jamp._numerics.arrays import Shape, abs2, fold, resolution, safe_sqrt, sum_to, times
 from jamp._numerics.convert import as_shape
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import observation
-from jamp.priors._base import Prior
-
-_PSEUDO_COUNT = 1e-3  # keeps a weight off 0, from where EM could not come back
-
-
-def fold(join: Callable[[Array, Array], Array], components: Array) -> Array:
-    """Reduce over the components as a chain, which fuses where a reduction would not."""
-    return functools.reduce(join, components)
+from jamp.priors._base import Prior, drawn_dtype, fitted_rate
 
 
 class Components(NamedTuple):
@@ -58,10 +49,7 @@ class Shares(NamedTuple):
         return float(jnp.finfo(self.precision.dtype).tiny) ** 0.25
 
     def fitted_weights(self, weights: Array) -> Array:
-        entries = self.probability.size / weights.size
-        return (self._sum(self.probability, weights) + _PSEUDO_COUNT) / (
-            entries + 2 * _PSEUDO_COUNT
-        )
+        return jax.vmap(lambda v: fitted_rate(v, weights.shape[1:]))(self.probability)
 
     def fitted_means(self, means: Array) -> Array:
         weight = self.probability * self.precision
@@ -141,10 +129,8 @@ class Mixture(Prior):
 
     def sample(self, key: Array, shape: Shape, dtype: Any = None) -> Array:
         shape = as_shape(shape, "shape")
-        if dtype is None:
-            dtype = complex if any(map(jnp.iscomplexobj, jax.tree.leaves(self))) else float
         choice_key, noise_key = jax.random.split(key)
-        noise = jax.random.normal(noise_key, shape, dtype)
+        noise = jax.random.normal(noise_key, shape, drawn_dtype(self, dtype))
         weights, means, vars = self.parts(noise.dtype).against(len(shape))
         draws = jnp.broadcast_to(
             means + times(safe_sqrt(vars), noise[None]), (len(weights), *shape)

@@ -4,6 +4,7 @@ from jamp.solvers._solution import Solution
 from jamp.solvers._solve import solve
 from jamp.solvers.amp import AMP
 from jamp.solvers.gamp import GAMP
+from jamp.solvers.relaxed_bp import RelaxedBP
 from jamp.solvers.vamp import VAMP
 
-__all__ = ["AMP", "GAMP", "VAMP", "Solution", "solve"]
+__all__ = ["AMP", "GAMP", "VAMP", "RelaxedBP", "Solution", "solve"]

@@ -8,21 +8,26 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jamp import likelihoods
 from jamp._engine import Run, Status, at_step, run
 from jamp._numerics.arrays import energy, times, total
 from jamp._numerics.batching import select
 from jamp._numerics.convert import replaced
 from jamp._parameters import rescale
-from jamp.operators._views import RealInput, Weighted, split_parts
+from jamp.operators._views import Weighted, split_parts
 from jamp.priors import Prior
+from jamp.solvers import _gauge
 from jamp.solvers._audit import is_overconfident
 from jamp.solvers._columns import for_column
-from jamp.solvers._messages import MessagePassing
-from jamp.solvers._problem import Problem, pose
+from jamp.solvers._messages import MessagePassing, Messages
+from jamp.solvers._pose import pose
+from jamp.solvers._problem import Problem, Units, unscheduled
 from jamp.solvers._request import Request
 from jamp.solvers._solution import Checkpoint, History, Solution
 from jamp.solvers.em import EM, Tuned, Values, filled
 from jamp.solvers.vamp import VAMP
+
+_OVERSHOOT = 100.0  # A x this many times the power that the data suggest has run away
 
 
 class Settings(NamedTuple):
@@ -55,7 +60,7 @@ def audited(request: Request, solution: Solution) -> Solution:
 def _by_column(
     solve_one: Callable[[Request, Any], Solution], request: Request, extra: Any
 ) -> Solution:
-    if not request.columns:
+    if request.coupled or not request.columns:
         return solve_one(request, extra)
     A, y, mask = request.A, request.y, request.mask
 
@@ -73,25 +78,18 @@ def _by_column(
     return jax.vmap(column, out_axes=-1)(jnp.arange(y.shape[-1]))
 
 
-def _pose(request: Request) -> tuple[Problem, Array]:
-    A, y, mask = request.A, request.y, request.mask
-    if request.real_x:
-        A, y, mask = RealInput(A), split_parts(y), None if mask is None else jnp.stack([mask, mask])
-    return pose(A, y, mask, request.prior, request.likelihood, request.key)
-
-
 def _attempt(
     solver: MessagePassing, request: Request, settings: Settings, enabled: Array | None
 ) -> Solution:
-    problem, valid = _pose(request)
+    problem, valid = pose(request)
     problem = solver.prepare(problem)
     state, valid_start = _first_state(EM(solver), problem, request.start)
     valid &= valid_start
 
     def record(state: Tuned) -> Any:
-        messages, unit = state.messages, problem.units.x
+        messages, unit = state.messages, _units(problem, state).x
         if settings.save is not None:
-            return settings.save(times(unit, messages.x))
+            return settings.save(times(unit, _turned(problem, state, 0).x))
         mse = rescale(total(messages.var) / messages.var.size, unit, 2)
         return History(EM(solver).residual(problem, state), mse, messages.control.damping)
 
@@ -111,13 +109,20 @@ def _attempt(
 
 
 def _audited(request: Request, solution: Solution) -> Solution:
-    likelihood = filled(request.likelihood, solution.likelihood)
-    problem, _ = _pose(request._replace(likelihood=likelihood))
-    messages, noise_var = solution.checkpoint.messages, problem.likelihood.noise_var
-    arrays, rest = eqx.partition((problem, messages, noise_var), eqx.is_array)
-    problem, messages, noise_var = eqx.combine(jax.lax.stop_gradient(arrays), rest)
-    unreliable = is_overconfident(problem, messages, noise_var, solution.used_vamp)
-    status = jnp.where(unreliable, int(Status.UNRELIABLE), solution.status)
+    problem, _ = pose(request)
+    messages, units = solution.checkpoint
+    messages = messages.rescaled(units.x / problem.units.x, units.z / problem.units.z)
+    values = {
+        name: rescale(value, 1 / problem.units.z, problem.likelihood.specs()[name].units)
+        for name, value in solution.likelihood.items()
+    }
+    problem = replaced(problem, likelihood=filled(problem.likelihood, values))
+    arrays, rest = eqx.partition((problem, messages._replace(control=None)), eqx.is_array)
+    problem, messages = eqx.combine(jax.lax.stop_gradient(arrays), rest)
+    unreliable = problem.each_column(
+        lambda one, own: is_overconfident(one, own, solution.used_vamp), messages
+    )
+    status = jnp.where(jnp.any(unreliable), int(Status.UNRELIABLE), solution.status)
     return replaced(solution, status=status)
 
 
@@ -132,26 +137,50 @@ def _first_state(em: EM, problem: Problem, start: Array | Checkpoint | None) -> 
         return em.init(problem, times(1 / units.x, jnp.where(finite, start, 0))), finite
     fresh = em.init(problem)
     messages = start.messages.rescaled(start.units.x / units.x, start.units.z / units.z)
-    messages = messages._replace(control=messages.control.resumed())
+    edges = fresh.messages.edges and (messages.edges or fresh.messages.edges)
+    messages = messages._replace(control=messages.control.resumed(), edges=edges)
     return fresh._replace(messages=select(finite, messages, fresh.messages)), finite
+
+
+def _units(problem: Problem, state: Tuned) -> Units:
+    if state.stretch is None:
+        return problem.units
+    scale = _gauge.final_scale(problem, state.messages.x, state.stretch)
+    return Units(*(unit * scale for unit in problem.units))
+
+
+def _turned(problem: Problem, state: Tuned, step: Array | int) -> Messages:
+    """The messages, with x and r at the conventional phase if the data have none."""
+    prior, messages = filled(at_step(problem.prior, step), state.prior), state.messages
+    if not (unscheduled(problem.likelihood).loses_phase and isinstance(prior, Prior)):
+        return messages
+    turn = _gauge.final_phase(problem, prior, messages)
+    return messages._replace(x=turn * messages.x, r=turn * messages.r)
 
 
 def _solution(
     request: Request, problem: Problem, result: Run, settings: Settings, used_vamp: bool
 ) -> Solution:
-    state, status, units = result.state, result.status, problem.units
-    messages = state.messages
-    prior = filled(at_step(problem.prior, jnp.maximum(result.steps - 1, 0)), state.prior)
+    state, status, last = result.state, result.status, jnp.maximum(result.steps - 1, 0)
+    messages, units = _turned(problem, state, last), _units(problem, state)
+    prior = filled(at_step(problem.prior, last), state.prior)
     support = None
     if isinstance(prior, Prior):
         support = prior.inclusion(*problem.for_prior(messages.r, messages.r_var))
 
     x = times(units.x, messages.x)
-    z = Weighted(request.A, problem.A.columns, problem.A.columns).forward(x)
-    fitted = times(problem.A.rows / units.x, split_parts(z) if request.real_x else z)
-    misfit = energy(problem.y - fitted)
+    A = Weighted(request.A, problem.A.columns, problem.A.columns)
+    z = A @ x
+
+    def misfit(one: Problem, z: Array) -> Array:
+        fitted = times(one.A.rows / units.x, split_parts(z) if request.real_x else z)
+        if isinstance(unscheduled(one.likelihood), likelihoods.Gaussian):
+            return energy(jnp.where(one.seen, one.y - fitted, 0))
+        return energy(fitted) / _OVERSHOOT
+
+    error = jnp.sum(problem.each_column(misfit, z))
     unsettled = settings.must_settle & (status == int(Status.MAX_STEPS)) & (result.steps > 0)
-    lost = ~jnp.isfinite(misfit) | (unsettled & (misfit > 2 * energy(problem.y)))
+    lost = ~jnp.isfinite(error) | (unsettled & (error > 2 * energy(problem.y)))
     status = jnp.where(lost, jnp.maximum(status, int(Status.DIVERGED)), status)
 
     def in_user_units(model: Any, values: Values, unit: Array) -> Values:
@@ -174,5 +203,5 @@ def _solution(
         steps=result.steps,
         history=result.history,
         used_vamp=jnp.array(used_vamp),
-        checkpoint=Checkpoint(messages, units),
+        checkpoint=Checkpoint(state.messages, units),
     )

@@ -24,26 +24,34 @@ _MAX_MEAN_EXCESS_IF_ROUGH = 1.25
 _ROUGH = 2e-4
 
 
-def is_overconfident(
-    problem: Problem, messages: Messages, noise_var: Array, used_vamp: Array
-) -> Array:
+def _noise_precision(problem: Problem, messages: Messages) -> Array:
+    """Of the Gaussian noise that would tell as much about each entry of A x as y did."""
+    floor = resolution(messages.var.dtype)
+    if problem.is_white:
+        noise_var = problem.likelihood.value("noise_var", messages.var.dtype)
+        return 1 / jnp.maximum(jnp.mean(noise_var), floor)
+    s_var = jnp.maximum(messages.s_var, 0)
+    return s_var / jnp.maximum(1 - messages.p_var * s_var, 1e-4)
+
+
+def is_overconfident(problem: Problem, messages: Messages, used_vamp: Array) -> Array:
     """Whether r_var is far under its exact value in the Gaussian model that the messages imply.
 
     In that model x_j has prior variance d_j, and the score A^H s has variance 1 / (d_j + r_var_j)
     at entry j. Simulating the model with the true A measures the left side.
     """
     A, x, var, r_var = problem.A, messages.x, messages.var, messages.r_var
-    noise_var = jnp.maximum(jnp.mean(noise_var), resolution(var.dtype))
+    weights = safe_sqrt(_noise_precision(problem, messages))
     from_prior = jnp.maximum(1 - var / r_var, ratio(var, abs2(x) + var, 1.0))  # var / d
     from_prior = jnp.maximum(from_prior, 10 * jnp.finfo(var.dtype).eps)
-    deviation, noise_deviation = safe_sqrt(var), jnp.sqrt(noise_var)
+    deviation = safe_sqrt(var)
 
     # Errors in units of `deviation` and noise in units of its own, which conditions the solve.
     def forward(error: Array) -> Array:
-        return A.forward(times(deviation / noise_deviation, error))
+        return times(weights, A.forward(times(deviation, error)))
 
     def adjoint(noise: Array) -> Array:
-        return times(deviation / noise_deviation, A.adjoint(noise))
+        return times(deviation, A.adjoint(times(weights, noise)))
 
     def precision(error: Array) -> Array:
         return adjoint(forward(error)) + times(from_prior, error)
@@ -53,7 +61,7 @@ def is_overconfident(
         noise = jax.random.normal(noise_key, problem.y.shape, x.dtype)
         signal = times(jnp.sqrt(from_prior), jax.random.normal(signal_key, x.shape, x.dtype))
         error = conjugate_gradient(precision, adjoint(noise) - signal, None, _TOLERANCE)
-        return scores + abs2(A.adjoint(noise - forward(error))) / noise_var, None
+        return scores + abs2(A.adjoint(times(weights, noise - forward(error)))), None
 
     keys = jax.random.split(jax.random.key(0), _PROBES)
     scores, _ = jax.lax.scan(simulate, jnp.zeros_like(var), keys)

@@ -5,13 +5,13 @@ A parameter broadcasts against one column's shape, and is then shared, or agains
 
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jamp._engine import PerStep
 from jamp._numerics.arrays import Shape, broadcasts_to
-from jamp._numerics.convert import replaced
 from jamp._parameters import Parametric, Spec, numbers_in
 
 
@@ -48,7 +48,7 @@ def check_parameter_shapes(model: Any, entries: Shape, columns: Shape) -> None:
             )
 
 
-def for_column(model: Any, entries: Shape, columns: Shape, index: Array) -> Any:
+def for_column(model: Any, entries: Shape, columns: Shape, index: Any) -> Any:
     """The model of one column."""
     if not isinstance(model, Parametric):
         return model
@@ -64,7 +64,31 @@ def for_column(model: Any, entries: Shape, columns: Shape, index: Array) -> Any:
             continue
         if _readings(_entry_shape(array, spec), entries, columns)[1]:
             picked[name] = jax.tree.map(lambda v, spec=spec: pick(v, spec), value)
-    return replaced(model, **picked)
+    return model.with_values(picked)
+
+
+def stacked(model: Any, entries: Shape, columns: Shape) -> Any:
+    """The models of all columns as one, with the columns along a last axis of every array."""
+    pick = eqx.filter_vmap(
+        lambda k: for_column(model, entries, columns, k), out_axes=eqx.if_array(-1)
+    )
+    return pick(jnp.arange(columns[0]))
+
+
+def over_columns(model: Any, entries: Shape, columns: Shape) -> Any:
+    """The model of all columns together: what they share gets an axis to broadcast along."""
+    if not isinstance(model, Parametric):
+        return model
+    widened = {}
+    for name, spec in model.specs().items():
+        value = getattr(model, name)
+        if (array := numbers_in(value)) is None:
+            continue
+        shape = _entry_shape(array, spec)[isinstance(value, PerStep) :]
+        if shape and not _readings(shape, entries, columns)[1]:
+            axis = -1 - spec.component_axes
+            widened[name] = jax.tree.map(lambda v, axis=axis: jnp.expand_dims(v, axis), value)
+    return model.with_values(widened)
 
 
 def across_columns(model: Any, values: dict[str, Array], entries: Shape) -> dict[str, Array]:

@@ -12,7 +12,7 @@ _MIN_DAMPING = 0.02
 _MIN_CEILING = 0.05
 _SETTLED = 1e-4  # under this residual, a lack of progress is only rounding
 _STRUGGLE = 1e-3  # a mean square move of r that is more than parameters drifting
-_BRISK = 0.6
+_BRISK, _STEADY, _STREAK = 0.6, 0.03, 3
 _BLOW_UP = 1e8
 
 
@@ -82,7 +82,7 @@ class Control(NamedTuple):
     @property
     def is_closing_in(self) -> Array:
         """Whether the run contracts so fast that the rest of its way is about one more step."""
-        return (self.streak >= 3) & (self.stalls == 0)
+        return (self.streak == _STREAK) & (self.stalls == 0)
 
     def accepts(self, step: Step) -> Array:
         """False for a jump: r sped up, and went further than its own noise explains."""
@@ -117,6 +117,10 @@ class Control(NamedTuple):
         record = (step.residual < self.least_residual) | (step.level < margin * self.least_level)
         record |= (turn < 0.005 * damping**2) | (step.residual < _SETTLED)
 
+        # While the level still falls, so does the error that the drift is measured against.
+        steady = jnp.abs(step.level / last.level - 1) < _STEADY
+        streak = jnp.minimum(self.streak + 1, jnp.where(steady, _STREAK, _STREAK - 1))
+
         ceiling = jnp.clip(self.ceiling * jnp.where(record, 1.02, 0.97), _MIN_CEILING, 1)
         return Control(
             damping=jnp.clip(damping * jnp.where(progress, 1.1, 0.8), _MIN_DAMPING, ceiling),
@@ -127,5 +131,5 @@ class Control(NamedTuple):
             first_reach=jnp.where(self.steps == 0, jnp.maximum(step.reach, 1), self.first_reach),
             steps=self.steps + 1,
             stalls=self.stalls + (~record & (step.distance > _STRUGGLE)).astype(self.stalls.dtype),
-            streak=jnp.where(step.drift < _BRISK * last.drift, self.streak + 1, 0),
+            streak=jnp.where(step.drift < _BRISK * last.drift, streak, 0),
         )

@@ -13,10 +13,11 @@ from jamp.operators._matrices import SMALL
 from jamp.priors import Gaussian, Prior
 from jamp.solvers._attempt import Settings, attempt, audited
 from jamp.solvers._messages import MessagePassing, Messages
-from jamp.solvers._problem import Problem, has_white_gaussian_noise
+from jamp.solvers._problem import Problem
 from jamp.solvers._request import Request
 from jamp.solvers._solution import Solution
 from jamp.solvers.gamp import GAMP
+from jamp.solvers.relaxed_bp import RelaxedBP
 from jamp.solvers.vamp import VAMP
 
 _TINY = 2**14  # entries of A under which no test could tell iid from not, and VAMP is cheap
@@ -56,9 +57,9 @@ def _is_strained(solution: Solution, settings: Settings) -> Any:
 
 def _can_mislead(request: Request) -> bool:
     """Whether there can be wrong fixed points that are measured against a posterior. A Gaussian
-    prior has only the right one."""
+    model has only the right one."""
     is_bayesian = isinstance(request.prior, Prior) and schedule_length(request) is None
-    return is_bayesian and not isinstance(request.prior, Gaussian)
+    return is_bayesian and not (request.is_white and isinstance(request.prior, Gaussian))
 
 
 def _checked(
@@ -66,7 +67,7 @@ def _checked(
 ) -> Solution:
     """Run `solver`, and audit an answer that did not come easily."""
     solution = attempt(solver, request, settings, enabled)
-    if _can_mislead(request) and has_white_gaussian_noise(request.likelihood, request.columns):
+    if _can_mislead(request) and not isinstance(solver, RelaxedBP):
         return replace_if(
             _is_strained(solution, settings), lambda: audited(request, solution), solution
         )
@@ -97,8 +98,6 @@ def run_solvers(solver: MessagePassing | None, request: Request, settings: Setti
     A = request.A
     if solver is not None:
         return _checked(solver, request, settings)
-    if not has_white_gaussian_noise(request.likelihood, request.columns):
-        return _checked(GAMP(), request, settings)
     exact_solves = isinstance(A, Factorized) or A.has_orthonormal_rows
     if exact_solves or A.shape[0] * A.shape[1] <= _TINY:
         return _robust(request, settings)

@@ -4,20 +4,20 @@ import abc
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import abs2, energy, matmul, ratio, times, total
+from jamp._numerics.arrays import abs2, matmul, ratio, resolution, times, total
 from jamp.operators import Factorized, Operator, Ridge
 from jamp.operators._factorized import Diagonalised, diagonalise
 from jamp.operators._matrices import SMALL
 from jamp.operators._survey import (
     FLAT_SPREAD,
     Eigenvalues,
-    Split,
-    column_energies,
     column_scales,
     estimate_eigenvalues,
+    live_columns,
     unevenness,
 )
 from jamp.operators._views import Weighted
@@ -26,6 +26,8 @@ from jamp.solvers._problem import Problem
 
 _CG_TOLERANCE = 0.03
 _MAX_SLOPE = 0.99
+_MIN_PROXIMAL_SLOPE = 1e-3  # a threshold that returns all zeros is not sure of them
+_MIN_GAIN = 1e-4
 
 
 class Fit(NamedTuple):
@@ -35,6 +37,7 @@ class Fit(NamedTuple):
     r_var: Array
     s: Array
     s_var: Array
+    p_var: Array  # of what the other measurements say about each entry of A x
 
 
 def _floored(var: Array, noise_var: Array) -> Array:
@@ -45,12 +48,26 @@ def _floored(var: Array, noise_var: Array) -> Array:
 
 class LinearStage(eqx.Module):
     @abc.abstractmethod
-    def extrinsic(self, old: Messages) -> tuple[Array, Array]:
+    def spread(self, problem: Problem, var: Array) -> Array:
+        """The variance of A x."""
+
+    @abc.abstractmethod
+    def measurements(self, problem: Problem, p: Array, p_var: Array) -> tuple[Array, Array]:
+        """What the likelihood adds to z ~ N(p, p_var), as measurements and their noise."""
+
+    @abc.abstractmethod
+    def extrinsic(self, problem: Problem, old: Messages) -> tuple[Array, Array]:
         """What the denoiser added to r, as a Gaussian message."""
 
     @abc.abstractmethod
     def fit(
-        self, problem: Problem, anchor: Array, anchor_var: Array, noise_var: Array, old: Messages
+        self,
+        problem: Problem,
+        y: Array,
+        noise_var: Array,
+        anchor: Array,
+        anchor_var: Array,
+        old: Messages,
     ) -> Fit:
         """What y adds to x ~ N(anchor, anchor_var)."""
 
@@ -59,19 +76,24 @@ class LinearStage(eqx.Module):
 
 
 class PooledStage(LinearStage):
-    """One variance for x times the column scales, which makes the columns alike."""
+    """One variance for x times the column scales, and one for A x times the row weights.
+
+    Those make the columns alike, and under any but white noise, the rows.
+    """
 
     balanced: Operator
+    rows: Array
     scales: Array
     eigenvalues: Eigenvalues
 
     @classmethod
     def of(cls, problem: Problem, factorize: bool | None) -> "PooledStage":
-        A, dtype = problem.A, problem.y.dtype
+        A, dtype, even = problem.A, problem.y.dtype, jnp.ones_like(problem.frobenius)
         if A.has_orthonormal_rows:
-            scales = jnp.sign(column_energies(A, Split.none(A, dtype)))
+            scales = live_columns(A, dtype)
             return cls(
                 A,
+                even,
                 scales,
                 Eigenvalues(jnp.ones(1, scales.dtype), problem.count[None], problem.count),
             )
@@ -80,18 +102,26 @@ class PooledStage(LinearStage):
         reuse = isinstance(stored, Factorized) and A.rows.ndim == 0 and factorize is not False
         scales = stored.scales * A.rows if reuse else column_scales(A, dtype)
         balanced = Weighted(A.inner, A.rows, ratio(A.columns, scales))
+        rows = even
+        if not (problem.is_white or reuse):
+            rows = column_scales(balanced.H, dtype)
+            rows = ratio(ratio(total(rows), problem.count), rows, 1.0)
+            balanced = Weighted(
+                A.inner, jnp.broadcast_to(A.rows, rows.shape) * rows, balanced.columns
+            )
         if factorize is None:
             factorize = A.is_explicit and A.shape[0] * A.shape[1] <= SMALL
         if not (reuse or factorize):
             return cls(
                 balanced,
+                rows,
                 scales,
                 estimate_eigenvalues(balanced, problem.observed, scales > 0, dtype),
             )
         vectors, values = (stored.vectors, stored.values) if reuse else diagonalise(balanced, dtype)
         rank = jnp.minimum(problem.count, jnp.sum(scales > 0, dtype=scales.dtype))
         return cls(
-            Diagonalised(balanced, vectors, values), scales, Eigenvalues.listed(values, rank)
+            Diagonalised(balanced, vectors, values), rows, scales, Eigenvalues.listed(values, rank)
         )
 
     @property
@@ -111,11 +141,31 @@ class PooledStage(LinearStage):
         mean, scale = ratio(total(counts * values), count), total(energies) / self._live
         spread = ratio(ratio(total(counts * values**2), count), mean**2) - 1
         spread += unevenness(energies)
-        return jnp.where(spread < FLAT_SPREAD, mean * scale, 0)
+        return jnp.where((spread < FLAT_SPREAD) | (count == 1), mean * scale, 0)
 
-    def extrinsic(self, old: Messages) -> tuple[Array, Array]:
+    def spread(self, problem: Problem, var: Array) -> Array:
+        values, counts, _ = self.eigenvalues
+        level = self._pool(var) * ratio(total(counts * values), problem.count, 1.0)
+        return jnp.broadcast_to(level / self.rows**2, problem.y.shape)
+
+    def measurements(self, problem: Problem, p: Array, p_var: Array) -> tuple[Array, Array]:
+        def mean(values: Array, otherwise: float) -> Array:
+            return ratio(total(jnp.where(problem.observed, values, 0)), problem.count, otherwise)
+
+        level = mean(p_var * self.rows**2, 1.0)
+        p_var = jnp.broadcast_to(level / self.rows**2, p.shape)
+        z = problem.observe(p, p_var)
+        gain, kept = mean(p_var * z.curvature, 0.5), mean(z.var / p_var, 0.5)
+        gain = jnp.maximum(gain, resolution(p.dtype))
+        noise_var = level * kept / gain
+        return jnp.where(problem.observed, p + times(p_var / gain, z.score), 0), noise_var
+
+    def extrinsic(self, problem: Problem, old: Messages) -> tuple[Array, Array]:
         slope = jnp.sum(jnp.where(self.scales > 0, old.var / old.r_var, 0)) / self._live
-        slope = jnp.minimum(slope, _MAX_SLOPE)
+        least = _MIN_PROXIMAL_SLOPE * (problem.prior.is_proximal & (old.control.steps > 0)).astype(
+            slope.dtype
+        )
+        slope = jnp.clip(slope, least, _MAX_SLOPE)
         level = jnp.where(
             old.control.steps == 0, self._pool(old.var), slope * self._pool(old.r_var)
         ) / (1 - slope)
@@ -123,13 +173,19 @@ class PooledStage(LinearStage):
         return anchor, self._unpool(level, old.var)
 
     def fit(
-        self, problem: Problem, anchor: Array, anchor_var: Array, noise_var: Array, old: Messages
+        self,
+        problem: Problem,
+        y: Array,
+        noise_var: Array,
+        anchor: Array,
+        anchor_var: Array,
+        old: Messages,
     ) -> Fit:
         eps = jnp.finfo(noise_var.dtype).eps
         level = _floored(self._pool(anchor_var), noise_var)
         weight = jnp.maximum(noise_var / level, 10 * eps)
-        hint = Ridge(times(self.scales, old.r - old.anchor), old.s)
-        misfit = problem.y - problem.A.forward(anchor)
+        hint = Ridge(times(self.scales, old.r - old.anchor), times(1 / self.rows, old.s))
+        misfit = times(self.rows, y - problem.A.forward(anchor))
         ridge = self.balanced.ridge(misfit, weight, hint, _CG_TOLERANCE)
 
         resolved = jnp.maximum(self.eigenvalues.resolved(weight), eps**2)
@@ -137,11 +193,13 @@ class PooledStage(LinearStage):
         r_level = level * self.eigenvalues.unresolved(weight, self._live) / resolved
         slack = ratio(self.eigenvalues.unresolved(weight, problem.count), problem.count, 1.0)
         precision = 1 / (weight * level)
+        p_var = ratio(resolved, problem.count) / (precision * slack) + (weight * level - noise_var)
         return Fit(
             step,
             self._unpool(r_level, UNINFORMED),
-            times(precision, ridge.residual),
-            precision * slack,
+            times(precision * self.rows, ridge.residual),
+            precision * slack * self.rows**2,
+            jnp.maximum(p_var, 0) / self.rows**2,
         )
 
 
@@ -154,39 +212,64 @@ class EntrywiseStage(LinearStage):
     def of(cls, problem: Problem) -> "EntrywiseStage":
         return cls(problem.A.to_matrix(problem.y.dtype))
 
-    def extrinsic(self, old: Messages) -> tuple[Array, Array]:
+    def spread(self, problem: Problem, var: Array) -> Array:
+        return matmul(abs2(self.matrix), var.ravel()).reshape(problem.y.shape)
+
+    def measurements(self, problem: Problem, p: Array, p_var: Array) -> tuple[Array, Array]:
+        z = problem.observe(p, p_var)
+        gain = jnp.maximum(p_var * z.curvature, _MIN_GAIN)
+        kept = jnp.minimum(z.var / p_var, 1 - _MIN_GAIN)
+        y = jnp.where(problem.observed, p + times(p_var / gain, z.score), 0)
+        return y, p_var * kept / gain
+
+    def extrinsic(self, problem: Problem, old: Messages) -> tuple[Array, Array]:
         slope = jnp.minimum(old.var / old.r_var, 0.9)
+        if problem.prior.is_proximal:
+            slope = jnp.where(old.control.steps > 0, jnp.maximum(slope, _MIN_PROXIMAL_SLOPE), slope)
         odds = slope / (1 - slope)
         return old.x + times(odds, old.x - old.r), odds * old.r_var
 
     def fit(
-        self, problem: Problem, anchor: Array, anchor_var: Array, noise_var: Array, old: Messages
+        self,
+        problem: Problem,
+        y: Array,
+        noise_var: Array,
+        anchor: Array,
+        anchor_var: Array,
+        old: Messages,
     ) -> Fit:
         eps = jnp.finfo(noise_var.dtype).eps
         m, n = self.matrix.shape
-        var = _floored(anchor_var.ravel(), noise_var)
-        B = times(jnp.sqrt(var / noise_var)[None], self.matrix)
-        misfit = (problem.y - problem.A.forward(anchor)).ravel()
+        var = _floored(anchor_var.ravel(), jnp.min(noise_var))
+        noise_var = jnp.broadcast_to(noise_var, y.shape).ravel()
+        weights = jax.lax.rsqrt(noise_var)
+        B = times(weights[:, None] * jnp.sqrt(var)[None], self.matrix)
+        misfit = times(weights, (y - problem.A.forward(anchor)).ravel())
         # QR of the stacked system, since a Cholesky factor would square its condition number.
         if m <= n:
             q = jnp.linalg.qr(jnp.concatenate([B.conj().T, jnp.eye(m, dtype=B.dtype)]))[0]
             modes = matmul(misfit.conj(), q[n:]).conj()
             move, residual = matmul(q[:n], modes), matmul(q[n:], modes)
-            gain = jnp.sum(abs2(q[:n]), axis=1)
-            kept, slack = 1 - gain, energy(jnp.where(problem.observed.reshape(m, 1), q[n:], 0))
+            gain, slack = jnp.sum(abs2(q[:n]), axis=1), jnp.sum(abs2(q[n:]), axis=1)
+            kept, leverage = 1 - gain, 1 - slack
         else:
             q = jnp.linalg.qr(jnp.concatenate([B, jnp.eye(n, dtype=B.dtype)]))[0]
             modes = matmul(misfit.conj(), q[:m]).conj()
             move, residual = matmul(q[m:], modes), misfit - matmul(q[:m], modes)
             gain = jnp.sum((q[m:] * matmul(B.conj().T, q[:m]).conj()).real, axis=1)
-            kept, slack = jnp.sum(abs2(q[m:]), axis=1), problem.count - jnp.sum(gain)
+            kept, leverage = jnp.sum(abs2(q[m:]), axis=1), jnp.sum(abs2(q[:m]), axis=1)
+            slack = 1 - leverage
         gain = jnp.where(gain > eps**2, gain, 0)
-        step = ratio(times(jnp.sqrt(var / noise_var), move), gain)
+        step = ratio(times(jnp.sqrt(var), move), gain)
         r_var = ratio(var * jnp.maximum(kept, 10 * eps), gain, UNINFORMED)
-        # Per-entry variances can interpolate a few measurements, and EM would then learn a noise
-        # of 0. Holding back up to one degree of freedom keeps it off that edge.
-        slack = jnp.maximum(slack, eps)
-        slack *= slack / (slack + jnp.clip((problem.count - 5) / 25, 0, 1))
-        s_var = ratio(slack, problem.count, 1.0) / noise_var
-        s = times(1 / noise_var, residual).reshape(problem.y.shape)
-        return Fit(step.reshape(anchor.shape), r_var.reshape(anchor.shape), s, s_var)
+        if problem.is_white:
+            # Per-entry variances can interpolate a few measurements, and EM would then learn a
+            # noise of 0. Holding back up to one degree of freedom keeps it off that edge.
+            spare = jnp.maximum(total(jnp.where(problem.observed.ravel(), slack, 0)), eps)
+            spare *= spare / (spare + jnp.clip((problem.count - 5) / 25, 0, 1))
+            slack = jnp.full_like(slack, ratio(spare, problem.count, 1.0))
+            leverage = 1 - slack
+        slack = jnp.maximum(slack, eps**2 if problem.is_white or m <= n else eps)
+        p_var = noise_var * jnp.maximum(leverage, eps) / slack
+        of_z = (v.reshape(y.shape) for v in (times(weights, residual), slack / noise_var, p_var))
+        return Fit(step.reshape(anchor.shape), r_var.reshape(anchor.shape), *of_z)

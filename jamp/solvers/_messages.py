@@ -10,18 +10,22 @@ import numpy as np
 from jax import Array
 
 from jamp._engine import PerStep, Solver
-from jamp._numerics.arrays import energy, ratio, real_dtype, resolution, times
+from jamp._numerics.arrays import energy, ratio, real_dtype, resolution, times, total
 from jamp._numerics.batching import is_traced, select
 from jamp._numerics.convert import as_numbers, replaced
 from jamp._parameters import numbers_in
+from jamp.likelihoods import Gaussian
+from jamp.priors import Prior
 from jamp.solvers._control import Control, Step
-from jamp.solvers._problem import Problem, declares_units
+from jamp.solvers._problem import Problem
+from jamp.solvers._spectral import spectral_start
 
 UNINFORMED = 1e10
 """A variance that says nothing, in a problem whose numbers are of order one."""
 
 
 _CPU_LANES = 128
+_DOUBT_OF_A_START = 0.1
 
 
 class Messages(NamedTuple):
@@ -39,7 +43,8 @@ class Messages(NamedTuple):
     p_var: Array
     s: Array
     s_var: Array
-    control: Control
+    control: Any  # a Control; None inside `Problem.each_column`
+    edges: Any = None  # in RelaxedBP, a score and a curvature for each non-zero of A
 
     def rescaled(self, x_factor: Array, z_factor: Array) -> "Messages":
         def pair(mean: Array, var: Array, factor: Array) -> tuple[Array, Array]:
@@ -52,6 +57,7 @@ class Messages(NamedTuple):
             *pair(self.p, self.p_var, z_factor),
             *pair(self.s, self.s_var, 1 / z_factor),
             self.control,
+            self.edges and pair(self.edges[0], self.edges[1], 1 / x_factor),
         )
 
 
@@ -88,7 +94,7 @@ class MessagePassing(Solver):
 
     @abc.abstractmethod
     def propose(self, problem: Problem, old: Messages, damping: Array) -> Messages:
-        """One step of the algorithm."""
+        """One step of the algorithm, up to r. `trial` then denoises it, all columns together."""
 
     def signal_power(self, problem: Problem, z: Array) -> Array:
         """The mean square of a white x whose image is as large as z."""
@@ -115,24 +121,50 @@ class MessagePassing(Solver):
         return replaced(problem, survey=self.survey(problem))
 
     def init(self, problem: Problem, start: Array | None = None) -> Messages:
+        shape = problem.A.input_shape + problem.y.shape[problem.observed.ndim :]
+        belief, unit = None, problem.prior_unit
+        if isinstance(problem.prior, Prior) and (moments := problem.prior.moments(problem.y.dtype)):
+            mean, var = (jnp.broadcast_to(v, shape) for v in moments)
+            belief = times(1 / unit, mean), var / unit / unit
+        messages = problem.each_column(self.first_messages, start, belief)
+        return messages._replace(control=Control.start(messages.x))
+
+    def first_messages(
+        self, problem: Problem, start: Array | None, belief: tuple[Array, Array] | None
+    ) -> Messages:
+        """From the user's start, or the prior's mean and variance, or the size of the data."""
         dtype, shape = problem.y.dtype, problem.A.input_shape
-        zeros, r_var = jnp.zeros(shape, dtype), jnp.full(shape, UNINFORMED, real_dtype(dtype))
-        if start is not None:
+        power = self.signal_power(problem, problem.y)
+        x, var = belief or (jnp.zeros(shape, dtype), power)
+        if start is not None and isinstance(problem.likelihood, Gaussian):
             x, var = start, self.signal_power(problem, problem.y - problem.A.forward(start))
-        elif declares_units(problem.prior) and (moments := problem.prior.moments(dtype)):
-            x, var = jnp.broadcast_to(moments[0], shape), moments[1]
-        else:
-            x, var = zeros, self.signal_power(problem, problem.y)
+        elif start is not None:
+            x, var = start, _DOUBT_OF_A_START * power
+        elif problem.likelihood.loses_phase:
+            x, var = spectral_start(problem, power, x)
         var = jnp.broadcast_to(jnp.maximum(var, resolution(dtype)), shape)
+        r_var = jnp.full(shape, UNINFORMED, real_dtype(dtype))
         p, p_var = jnp.zeros_like(problem.y), jnp.full(problem.y.shape, UNINFORMED, r_var.dtype)
-        return Messages(x, var, x, r_var, x, var, p, p_var, p, 0 * p_var, Control.start(x))
+        return Messages(x, var, x, r_var, x, var, p, p_var, p, 0 * p_var, None)
 
     def trial(self, problem: Problem, old: Messages) -> Trial:
         """A step, before it is kept or taken back."""
         control, adaptive = old.control, self.damping is None
         damping = control.damping if adaptive else jnp.asarray(self.damping, old.var.dtype)
         damping = jnp.where(control.steps == 0, 1, damping)  # there is nothing to blend with yet
-        new = self.propose(problem, old, damping)
+
+        def propose(problem: Problem, old: Messages) -> Messages:
+            return self.propose(problem, old._replace(control=control), damping)._replace(
+                control=None
+            )
+
+        new = problem.each_column(propose, old._replace(control=None))
+        x, var = problem.denoise(new.r, new.r_var)
+        new = new._replace(x=x, var=var)
+        if problem.holds_scale is not None:
+            before, after = (energy(m.x) + total(m.var) for m in (old, new))
+            factor = jnp.where(problem.holds_scale, jnp.sqrt(ratio(before, after, 1.0)), 1)
+            new = new.rescaled(factor, factor)
         step = Step.measure(old, new, damping)
         return Trial(
             accepted=new._replace(control=control.after(step, jax.lax.stop_gradient(damping))),

@@ -9,14 +9,14 @@ import numpy as np
 from jax import Array
 
 from jamp import likelihoods, priors
-from jamp._engine import PerStep
-from jamp._numerics.arrays import Shape, complex_dtype, real_dtype
-from jamp._numerics.convert import as_mask, as_numbers, floating_dtype, replaced, to_device
-from jamp._parameters import Learn
+from jamp._engine import PerStep, at_step
+from jamp._numerics.arrays import Shape, broadcasts_to, complex_dtype, real_dtype
+from jamp._numerics.convert import as_mask, as_numbers, floating_dtype, to_device
+from jamp._parameters import Learn, numbers_in
 from jamp.denoisers import as_denoiser
 from jamp.operators import Operator, as_operator
-from jamp.solvers._columns import check_parameter_shapes
-from jamp.solvers._problem import is_valid
+from jamp.solvers._columns import check_parameter_shapes, for_column
+from jamp.solvers._problem import is_valid, unscheduled
 from jamp.solvers._solution import Checkpoint, Solution
 from jamp.solvers.em import learned
 
@@ -36,8 +36,37 @@ class Request(NamedTuple):
 
     @property
     def columns(self) -> Shape:
-        """(L,) if y holds L problems, else ()."""
+        """(L,) if y has L columns, else ()."""
         return self.y.shape[len(self.A.output_shape) :]
+
+    @property
+    def coupled(self) -> Shape:
+        """The columns, if the prior makes them one problem."""
+        return self.columns if unscheduled(self.prior).couples_columns else ()
+
+    @property
+    def x_dtype(self) -> np.dtype:
+        return real_dtype(self.y.dtype) if self.real_x else self.y.dtype
+
+    @property
+    def full_mask(self) -> Array:
+        mask = jnp.asarray(True if self.mask is None else self.mask)
+        return jnp.broadcast_to(mask[(..., *[None] * (self.y.ndim - mask.ndim))], self.y.shape)
+
+    @property
+    def is_white(self) -> bool:
+        """Whether the noise is Gaussian and of one variance, once row weights have whitened it.
+        Coupled columns share those weights, so they get none for it."""
+        model, scheduled = unscheduled(self.likelihood), isinstance(self.likelihood, PerStep)
+        if not isinstance(model, likelihoods.Gaussian):
+            return False
+        if self.coupled and self.mask is not None and self.mask.ndim == self.y.ndim:
+            return False
+        if eqx.is_array(model.noise_var) and not (scheduled or self.coupled):
+            return True
+        stepwise = scheduled or isinstance(model.noise_var, PerStep)
+        shape = np.shape(numbers_in(model.noise_var))[stepwise:]
+        return broadcasts_to(shape, (1,) * len(shape) + self.columns)
 
 
 def make_request(
@@ -51,8 +80,9 @@ def make_request(
     x_dtype = real_dtype(y_dtype) if real_x else y_dtype
 
     prior, likelihood = _prior(prior), _likelihood(likelihood)
-    if real_x and not isinstance(likelihood, likelihoods.Gaussian):
-        raise TypeError("real x under complex measurements needs likelihoods.Gaussian")
+    unscheduled(likelihood).check(y, y_dtype)
+    if isinstance(model := unscheduled(prior), priors.Prior):
+        model.check(x_dtype)
     start = _start(init, A.input_shape + columns, x_dtype, (2,) * real_x + y.shape)
     if isinstance(init, Solution):
         prior, likelihood = _resumed(prior, init.prior), _resumed(likelihood, init.likelihood)
@@ -170,17 +200,16 @@ def _resumed(model: Any, earlier: Any) -> Any:
     """`model`, learning from where `earlier` left off, if that is a model of the same form."""
     if not learned(model) or type(model) is not type(earlier):
         return model
-    resumed = replaced(model, **{name: Learn(getattr(earlier, name)) for name in learned(model)})
+    resumed = model.with_values({name: Learn(getattr(earlier, name)) for name in learned(model)})
     blank = dict.fromkeys(model.specs())
-    same_form = eqx.tree_equal(replaced(model, **blank), replaced(earlier, **blank))
+    same_form = eqx.tree_equal(model.with_values(blank), earlier.with_values(blank))
     return resumed if same_form else model
 
 
 def invalid_input(request: Request) -> str:
     """Why a concrete request got the status INVALID_INPUT."""
     y = np.asarray(request.y)
-    mask = np.ones(y.shape, bool) if request.mask is None else np.asarray(request.mask)
-    mask = mask.reshape(mask.shape + (1,) * (y.ndim - mask.ndim))
+    mask = np.asarray(request.full_mask)
     too_large = f"NaN, infinity, or numbers too large for {y.dtype}"
     if not np.all(np.isfinite(y) | ~mask):
         return f"y is not finite: it holds {too_large}. Leave missing values out with mask="
@@ -193,4 +222,18 @@ def invalid_input(request: Request) -> str:
     for name, model in (("prior", request.prior), ("likelihood", request.likelihood)):
         if not is_valid(model):
             return f"a parameter of the {name} is outside its range in {y.dtype}"
+    entries, columns = request.A.output_shape, request.columns
+    for index in np.ndindex(columns):
+        model = (
+            for_column(request.likelihood, entries, columns, *index)
+            if index
+            else request.likelihood
+        )
+        model, values = at_step(model, 0), np.where(mask, y, np.nan)[(..., *index)]
+        if (wrong := np.asarray(model.out_of_range(jnp.asarray(values)))).any():
+            place = tuple(int(k) for k in (*np.argwhere(wrong)[0], *index))
+            return (
+                f"y{list(place)} is {np.real_if_close(y[place]):g}, but "
+                f"{type(model).__name__} takes {model.expects}"
+            )
     return f"A is zero wherever y is observed, or too small for {y.dtype}: y says nothing about x"

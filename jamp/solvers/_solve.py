@@ -12,6 +12,7 @@ from jamp._engine import ConvergenceWarning, SolveError, Status, schedule_length
 from jamp._numerics.arrays import real_dtype
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_count, as_numbers, replaced
+from jamp.operators._matrices import as_sparse
 from jamp.solvers._attempt import Settings
 from jamp.solvers._columns import across_columns
 from jamp.solvers._default import run_solvers
@@ -19,6 +20,7 @@ from jamp.solvers._messages import MessagePassing
 from jamp.solvers._request import Request, invalid_input, make_request
 from jamp.solvers._solution import Checkpoint, Solution
 from jamp.solvers.em import filled
+from jamp.solvers.relaxed_bp import RelaxedBP
 
 DEFAULT_STEPS = 900
 DEFAULT_TOL = 1e-4
@@ -73,6 +75,7 @@ def solve(
         raise TypeError(f"solver must be an instance such as jamp.GAMP(), not {solver!r}")
     if gradient != "unroll":
         raise ValueError(f'gradient must be "unroll", not {gradient!r}')
+    A = as_sparse(A) if isinstance(solver, RelaxedBP) else A
     request = make_request(A, y, prior, likelihood, mask, dtype, key, init)
     settings = _settings(request, solver, steps, tol, save, progress)
 
@@ -119,11 +122,13 @@ def _report(status: Status, request: Request, settings: Settings) -> None:
 def _with_models(solution: Solution, request: Request) -> Solution:
     """Turn the learned values that `attempt` left into a prior and a likelihood."""
 
-    def model(given: Any, values: Any, entries: tuple[int, ...]) -> Any:
-        return filled(given, across_columns(given, values, entries) if request.columns else values)
-
+    prior, likelihood, A = solution.prior, solution.likelihood, request.A
+    if request.columns:
+        likelihood = across_columns(request.likelihood, likelihood, A.output_shape)
+    if request.columns and not request.coupled:
+        prior = across_columns(request.prior, prior, A.input_shape)
     return replaced(
         solution,
-        prior=model(request.prior, solution.prior, request.A.input_shape),
-        likelihood=model(request.likelihood, solution.likelihood, request.A.output_shape),
+        prior=filled(request.prior, prior),
+        likelihood=filled(request.likelihood, likelihood),
     )

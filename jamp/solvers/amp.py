@@ -29,7 +29,11 @@ class AMP(MessagePassing):
     damping: Any = eqx.field(default=None, converter=as_damping)
 
     def survey(self, problem: Problem) -> Bulk:
-        problem.require_white_gaussian_noise("AMP")
+        if not problem.is_white:
+            raise TypeError(
+                "AMP needs Gaussian noise, given or of one variance for all measurements: use "
+                "solver=jamp.GAMP()"
+            )
         return Bulk.of(problem, remove_mean=False, exact=False)
 
     def white_gain(self, problem: Problem) -> Array:
@@ -44,6 +48,8 @@ class AMP(MessagePassing):
         p_var = jnp.maximum(column * ratio(total(jnp.sign(columns) * old.var), m), floor)
         p = A.forward(old.x) - times(p_var, old.s)
         level = jnp.maximum(ratio(energy(y - p), m), floor)
+        if problem.prior.is_proximal:  # only this level makes the fixed point minimise its cost
+            level = p_var + jnp.mean(problem.likelihood.value("noise_var", y.dtype))
         s, s_var = (
             blend(old.s, times(1 / level, y - p), damping),
             blend(old.s_var, 1 / level, damping),
@@ -52,6 +58,5 @@ class AMP(MessagePassing):
         r_var = jnp.where(columns > 0, 1 / (column * jnp.mean(s_var)), UNINFORMED)
         anchor = blend(old.anchor, old.x, damping)
         r = anchor + times(r_var, A.adjoint(s))
-        x, var = problem.denoise(r, r_var)
         p_var = jnp.full_like(old.p_var, p_var)
-        return Messages(x, var, r, r_var, anchor, old.anchor_var, p, p_var, s, s_var, old.control)
+        return old._replace(r=r, r_var=r_var, anchor=anchor, p=p, p_var=p_var, s=s, s_var=s_var)

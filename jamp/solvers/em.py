@@ -12,11 +12,13 @@ from jamp._numerics.batching import select
 from jamp._numerics.convert import replaced
 from jamp._parameters import Parametric
 from jamp.priors import GaussianMixture
+from jamp.solvers import _gauge
 from jamp.solvers._messages import MessagePassing, Messages, blend
 from jamp.solvers._problem import Problem
 
 _DRIFT_ALLOWANCE = 20.0
 _CLOSING_ALLOWANCE = 800.0  # learned parameters leave x about this uncertain anyway
+_LARGE = 2000
 _NOISE_SHARES = (0.15, 0.3)
 
 Values = dict[str, Array]
@@ -28,6 +30,7 @@ class Tuned(NamedTuple):
     messages: Messages
     prior: Values
     likelihood: Values
+    stretch: Array | None  # on a given noise level, while the prior's scale is held
 
 
 def learned(model: Any) -> dict[str, Any]:
@@ -35,7 +38,7 @@ def learned(model: Any) -> dict[str, Any]:
 
 
 def filled(model: Any, values: Values) -> Any:
-    return replaced(model, **values) if values else model
+    return model.with_values(values) if values else model
 
 
 def _starts(model: Any, dtype: Any, *summary: Array) -> Values:
@@ -57,36 +60,42 @@ class EM(Solver):
     inner: MessagePassing
 
     def init(self, problem: Problem, start: Array | None = None) -> Tuned:
-        dtype, count = problem.y.dtype, problem.count
-        floor = resolution(dtype)
-        power = jnp.maximum(self.inner.signal_power(problem, problem.y), floor)
-        rate = jnp.clip(count / problem.A.shape[1], 1e-3, 1) / 2
-        prior = _starts(problem.prior, dtype, power, rate)
-        z_power = jnp.maximum(self.inner.measured_power(problem), floor)
-        likelihood = _starts(problem.likelihood, dtype, z_power)
-        messages = self.inner.init(_tuned(problem, prior, likelihood), start)
-        return Tuned(messages, prior, likelihood)
+        dtype, floor = problem.y.dtype, resolution(problem.y.dtype)
+
+        def start_likelihood(one: Problem) -> Values:
+            power, unit = jnp.maximum(self.inner.measured_power(one), floor), one.likelihood_unit
+            return _starts(one.likelihood, one.data.dtype, power * unit * unit)
+
+        power = jnp.mean(problem.each_column(lambda one: self.inner.signal_power(one, one.y)))
+        power = jnp.maximum(power, floor) * problem.prior_unit * problem.prior_unit
+        rate = jnp.clip(problem.count / problem.A.shape[1], 1e-3, 1) / 2
+        values = _starts(problem.prior, dtype, power, rate), problem.each_column(start_likelihood)
+        stretch = jnp.ones_like(power) if _gauge.may_lose_scale(problem) else None
+        return Tuned(self.inner.init(_tuned(problem, *values, stretch), start), *values, stretch)
 
     def step(self, problem: Problem, state: Tuned) -> Tuned:
-        prior, likelihood = state.prior, state.likelihood
-        tuned = _tuned(problem, prior, likelihood)
+        _, prior, likelihood, stretch = state
+        tuned = _tuned(problem, prior, likelihood, stretch)
         trial = self.inner.trial(tuned, state.messages)
         new = trial.accepted
 
-        if prior:
-            prior = tuned.prior.em_update(new.r, new.r_var, tuple(prior))
-        if likelihood:
-            evidence = (problem.y, new.p, new.p_var, problem.observed)
-            likelihood = tuned.likelihood.em_update(*evidence, tuple(likelihood))
-        if (gain := self.inner.white_gain(problem)) is not None:
-            prior, likelihood = _divide_floor(problem, prior, likelihood, gain)
+        def refit_likelihood(one: Problem, p: Array, p_var: Array) -> Values:
+            return one.likelihood.em_update(*one.for_likelihood(p, p_var), one.seen, names)
 
-        prior, likelihood = jax.tree.map(
-            lambda old, new: blend(old, new, trial.damping), state[1:], (prior, likelihood)
+        if prior:
+            prior = tuned.prior.em_update(*tuned.for_prior(new.r, new.r_var), tuple(prior))
+        if names := tuple(likelihood):
+            likelihood = tuned.each_column(refit_likelihood, new.p, new.p_var)
+        if problem.is_white and (gain := self.inner.white_gain(problem)) is not None:
+            prior, likelihood = _divide_floor(problem, prior, likelihood, gain)
+        if stretch is not None and not likelihood:
+            stretch = _gauge.restretched(problem, tuned, new, stretch)
+
+        prior, likelihood, stretch = jax.tree.map(
+            lambda old, new: blend(old, new, trial.damping), state[1:], (prior, likelihood, stretch)
         )
-        return select(
-            trial.keep, Tuned(new, prior, likelihood), state._replace(messages=trial.rejected)
-        )
+        accepted = Tuned(new, prior, likelihood, stretch)
+        return select(trial.keep, accepted, state._replace(messages=trial.rejected))
 
     def residual(self, problem: Problem, state: Tuned) -> Array:
         residual = self.inner.residual(problem, state.messages)
@@ -94,7 +103,9 @@ class EM(Solver):
             return residual
         # Parameters that the data barely determine drift on long after x has stopped improving.
         control = state.messages.control
-        allowance = jnp.where(control.is_closing_in, _CLOSING_ALLOWANCE, _DRIFT_ALLOWANCE)
+        # In a small problem, one entry that is still undecided can lurk under a brisk run.
+        closing = _CLOSING_ALLOWANCE * min(state.messages.x.size / _LARGE, 1)
+        allowance = jnp.maximum(_DRIFT_ALLOWANCE, jnp.where(control.is_closing_in, closing, 0))
         return jnp.minimum(residual, control.last.drift / allowance)
 
     def is_sound(self, problem: Problem, state: Tuned) -> Array:
@@ -125,10 +136,12 @@ def _divide_floor(
     return select(gain > 0, divided, (prior, likelihood))
 
 
-def _tuned(problem: Problem, prior: Values, likelihood: Values) -> Problem:
+def _tuned(problem: Problem, prior: Values, likelihood: Values, stretch: Array | None) -> Problem:
+    noise = filled(problem.likelihood, likelihood)
     return replaced(
         problem,
         prior=filled(problem.prior, prior),
-        likelihood=filled(problem.likelihood, likelihood),
-        learns_noise=bool(likelihood),
+        likelihood=noise if stretch is None else noise.rescaled(stretch),
+        learns_noise=bool(likelihood) or stretch is not None,
+        holds_scale=None if stretch is None else _gauge.is_free(problem),
     )

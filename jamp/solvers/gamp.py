@@ -50,8 +50,8 @@ class GAMP(MessagePassing):
 
         p_var = jnp.maximum(bulk.spread(A, old.var), resolution(old.var.dtype))
         p = A.forward(old.x) - times(p_var, old.s)
-        s, s_var = problem.score(p, p_var)
-        shift, from_means = bulk.settle_means(s, s_var, old.s, old.var)
+        _, _, s, s_var = problem.observe(p, p_var)
+        shift, from_means = bulk.settle_means(s, jnp.maximum(s_var, 0), old.s, old.var)
         p, s = p + shift, s - times(s_var, shift)
         trust = problem.trust(s, s_var)
         s, s_var = blend(old.s, times(trust, s), damping), blend(old.s_var, trust * s_var, damping)
@@ -59,5 +59,4 @@ class GAMP(MessagePassing):
         r_var = 1 / jnp.maximum(bulk.gather(A, s_var) + trust * from_means, 1 / UNINFORMED)
         anchor = blend(old.anchor, old.x, damping)
         r = anchor + times(r_var, A.adjoint(s))
-        x, var = problem.denoise(r, r_var)
-        return Messages(x, var, r, r_var, anchor, old.anchor_var, p, p_var, s, s_var, old.control)
+        return old._replace(r=r, r_var=r_var, anchor=anchor, p=p, p_var=p_var, s=s, s_var=s_var)

@@ -14,7 +14,7 @@ from jamp.solvers._problem import Problem
 
 
 class VAMP(MessagePassing):
-    """y = A x + Gaussian noise, for any spectrum of A. Also called OAMP.
+    """y ~ likelihood(A x), for any spectrum of A. Also called OAMP, and GVAMP.
 
     A linear estimator and the denoiser take turns, and each passes on only what it added:
 
@@ -22,11 +22,15 @@ class VAMP(MessagePassing):
         r = anchor + ridge(y - A anchor) / g,    g = mean gain of that ridge solve
         x = denoise(r, r_var)
 
+    Any other likelihood than white Gaussian noise takes its turn in the same way: what it adds to
+    the belief N(p, p_var) about A x stands for y and its noise.
+
     `damping` in (0, 1] is the weight of each new message; None adapts it. `factorize` chooses
     between one SVD, shared by a batch, and conjugate gradients; None factorises small stored
     matrices. `exact_variances` keeps a and g per entry, which is expectation propagation and
     costs a QR decomposition a step.
-    Rangan, Schniter and Fletcher, Vector approximate message passing, 2019.
+    Rangan, Schniter and Fletcher, Vector approximate message passing, 2019. Schniter, Rangan and
+    Fletcher, Vector approximate message passing for the generalized linear model, 2016.
 
     >>> import jamp, jax
     >>> A = jamp.ensembles.Spectrum(jnp.logspace(0, -2, 100), 100, 200).sample(jax.random.key(0))
@@ -39,7 +43,6 @@ class VAMP(MessagePassing):
     exact_variances: bool = eqx.field(default=False, static=True, kw_only=True)
 
     def survey(self, problem: Problem) -> LinearStage:
-        problem.require_white_gaussian_noise("VAMP")
         if self.exact_variances:
             return EntrywiseStage.of(problem)
         return PooledStage.of(problem, self.factorize)
@@ -53,22 +56,31 @@ class VAMP(MessagePassing):
     def white_gain(self, problem: Problem) -> Array | None:
         return problem.survey.white_gain(problem.count)
 
+    def first_messages(
+        self, problem: Problem, start: Array | None, belief: tuple[Array, Array] | None
+    ) -> Messages:
+        first = super().first_messages(problem, start, belief)
+        if problem.is_white:
+            return first
+        p_var = problem.survey.spread(problem, first.var)
+        return first._replace(p=problem.A.forward(first.x), p_var=p_var)
+
     def propose(self, problem: Problem, old: Messages, damping: Array) -> Messages:
         stage, floor = problem.survey, resolution(old.var.dtype)
 
-        anchor, anchor_var = stage.extrinsic(old)
+        anchor, anchor_var = stage.extrinsic(problem, old)
         anchor = blend(old.anchor, anchor, damping)
         anchor_var = blend(old.anchor_var, anchor_var, damping)
 
-        noise_var = jnp.maximum(
-            jnp.mean(problem.likelihood.value("noise_var", old.var.dtype)), floor
-        )
-        fit = stage.fit(problem, anchor, anchor_var, noise_var, old)
-        r = anchor + fit.step
-        r_var = jnp.clip(fit.r_var, floor, UNINFORMED)
-        x, var = problem.denoise(r, r_var)
+        if problem.is_white:
+            y, noise_var = problem.y, jnp.mean(problem.likelihood.value("noise_var", old.var.dtype))
+        else:
+            y, noise_var = stage.measurements(problem, old.p, jnp.maximum(old.p_var, floor))
+        fit = stage.fit(problem, y, jnp.maximum(noise_var, floor), anchor, anchor_var, old)
+        r, r_var = anchor + fit.step, jnp.clip(fit.r_var, floor, UNINFORMED)
 
-        s_var = jnp.where(problem.observed, fit.s_var, 0)
-        p_var = jnp.full_like(s_var, jnp.maximum(1 / fit.s_var - noise_var, 0))
-        p = problem.y - times(1 / fit.s_var, fit.s)
-        return Messages(x, var, r, r_var, anchor, anchor_var, p, p_var, fit.s, s_var, old.control)
+        s, s_var = fit.s, jnp.where(problem.observed, fit.s_var, 0)
+        p, p_var = y - times(1 / fit.s_var, s), jnp.broadcast_to(fit.p_var, s_var.shape)
+        if not problem.is_white:
+            p, p_var = blend(old.p, p, damping), blend(old.p_var, p_var, damping)
+        return Messages(old.x, old.var, r, r_var, anchor, anchor_var, p, p_var, s, s_var, None)

@@ -1,0 +1,162 @@
+"""A likelihood from its log density."""
+
+import functools
+from collections.abc import Callable, Collection
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jamp._numerics.adaptive import Rule, adaptive_rule
+from jamp._numerics.arrays import times
+from jamp._numerics.batching import is_traced
+from jamp._numerics.convert import as_floating
+from jamp.denoisers import Posterior
+from jamp.denoisers._base import observation
+from jamp.likelihoods._base import Likelihood, measurement
+from jamp.priors._density import Function, Nodes, Tilt, UserDensity, ascend, is_circular
+
+_SIZES = np.logspace(-15, 15, 31)
+_SPLITS = 60
+
+
+class LogDensity(UserDensity, Likelihood):
+    """p(y | z) = exp(fn(y, z, **parameters)), for a JAX function of two numbers.
+
+    A parameter is given, or learned from `Learn(start)`; one that is left out starts from 1.
+    Learning needs every term that depends on it, the normaliser too. If y is discrete, `outcomes`
+    lists its values, for `sample`. For complex z, `fn` must depend on z through |y - z| or |z|.
+
+    >>> cauchy = LogDensity(lambda y, z, scale: -jnp.log(scale + (y - z) ** 2 / scale), scale=0.1)
+    >>> round(float(cauchy.posterior(100.0, 0.0, 1.0).mean), 3)
+    0.02
+    """
+
+    expects: ClassVar[str] = "values among its outcomes"
+
+    outcomes: Array | None = None
+
+    def __init__(
+        self, fn: Callable[..., Array], *, outcomes: Any = None, **parameters: Any
+    ) -> None:
+        self._adopt(fn, 2, parameters)
+        self.outcomes = None if outcomes is None else as_floating(outcomes, "outcomes").ravel()
+
+    def _about(self, y: Array, centre: Array) -> Function:
+        return lambda offset: self.log_density(y, centre + offset)
+
+    def _tilt(self, y: Array, p: Array, var: Array) -> tuple[Tilt, Array, Array]:
+        """The quadrature, y, and the point from which its nodes are counted."""
+        y, p, var = measurement(y, p, var)
+        y, p, var, _ = measurement(y, p, var, jnp.zeros(self.entry_shape(y, p)))
+        centre = jnp.zeros_like(y)
+        if jnp.iscomplexobj(p):
+            centre = jnp.where(is_circular(self._about(y, y), jnp.abs(y)), y, 0)
+        mark = jnp.abs(y - centre) if jnp.iscomplexobj(p) else y
+        landmarks = jnp.stack([mark, -mark, 0 * mark])
+        return Tilt.of(self._about(y, centre), p - centre, var, landmarks), y, centre
+
+    def posterior(self, y: Array, p: Array, var: Array) -> Posterior:
+        tilt, y, centre = self._tilt(y, p, var)
+        posterior = tilt.posterior(self._about(y, centre))
+        return posterior._replace(mean=posterior.mean + centre)
+
+    def _log_evidence(self, tilt: Tilt, y: Array, centre: Array, prune: bool) -> Array:
+        log_f = self._about(y, centre)
+        return (tilt.nodes.pruned(log_f) if prune else tilt.nodes).log_integral(log_f)
+
+    def log_evidence(self, y: Array, p: Array, var: Array) -> Array:
+        return self._log_evidence(*self._tilt(y, p, var), prune=True)
+
+    def _over_y(self, z: Array) -> tuple[Rule, Nodes]:
+        """A rule for y given z; around a complex z, for the size of circular noise."""
+        is_complex = jnp.iscomplexobj(z)
+        edges = np.r_[0, _SIZES] if is_complex else np.r_[-_SIZES, 0, _SIZES]
+        edges = jnp.asarray(edges, z.real.dtype).reshape(-1, *[1] * z.ndim)
+
+        def log_ring(t: Array) -> Array:
+            return jnp.log(2 * np.pi * t) if is_complex else jnp.zeros_like(t)
+
+        rule = adaptive_rule(
+            lambda t: self.log_density(z + t.astype(z.dtype), z) + log_ring(t),
+            jnp.broadcast_to(edges, (len(edges), *z.shape)),
+            _SPLITS,
+        )
+        points = z[None] + rule.nodes.astype(z.dtype)
+        return rule, Nodes(points, rule.log_weights + log_ring(rule.nodes))
+
+    def sample(self, key: Array, z: Array) -> Array:
+        z, _ = observation(z, 0.0)
+        log_f = jax.vmap(lambda y: self.log_density(jnp.broadcast_to(y, z.shape), z))
+        if self.outcomes is not None:
+            return self.outcomes[
+                jax.random.categorical(key, log_f(self.outcomes.astype(z.dtype)), 0)
+            ]
+        rule, nodes = self._over_y(z)
+        size_key, angle_key = jax.random.split(key)
+        noise = rule.draw(
+            size_key, jax.nn.softmax(nodes.log_weights + log_f(nodes.points), 0), z.shape
+        )
+        if jnp.iscomplexobj(z):
+            noise = times(noise, jnp.sign(jax.random.normal(angle_key, z.shape, z.dtype)))
+        return z + noise
+
+    def out_of_range(self, y: Array) -> Array:
+        if self.outcomes is None:
+            return super().out_of_range(y)
+        return ~(jnp.isnan(y) | jnp.isin(y, self.outcomes.astype(y.dtype)))
+
+    def check(self, y: Any, z_dtype: Any) -> None:
+        found = _diagnose(self.at_start(), y, np.dtype(z_dtype), tuple(self.learned))
+        if is_traced(found):
+            return
+        circular, normalised = found
+        if not circular:
+            raise ValueError("for complex z, LogDensity's fn must depend on abs(y - z) or abs(z)")
+        if not normalised:
+            raise ValueError(
+                f"LogDensity cannot learn {', '.join(self.learned)}, because its fn is not "
+                "normalised over y: add the missing term, such as -log(scale)"
+            )
+
+    def em_update(
+        self, y: Array, p: Array, var: Array, observed: Array, names: Collection[str]
+    ) -> dict[str, Array]:
+        rule = self._tilt(y, p, var)
+        return ascend(
+            self,
+            names,
+            lambda model, prune: jnp.where(observed, model._log_evidence(*rule, prune), 0),
+        )
+
+
+@eqx.filter_jit
+def _diagnose(
+    likelihood: LogDensity, y: Array, dtype: np.dtype, names: tuple[str, ...]
+) -> tuple[Array, Array]:
+    """Whether a complex density is circular, and whether learning would stop anywhere.
+
+    A missing normaliser shows as a parameter that makes every y more likely, whatever z is.
+    """
+    y = jnp.nan_to_num(y.astype(dtype))
+    if y.ndim > len(shape := likelihood.entry_shape(y, y)) > 0:
+        y = y[..., 0]
+    circular = normalised = jnp.array(True)
+    if dtype.kind == "c":
+        about = (is_circular(likelihood._about(y, c), 0.7 * jnp.abs(y)) for c in (y, 0 * y))
+        circular = functools.reduce(jnp.logical_or, map(jnp.all, about))
+    if names and not shape:
+        some = y.ravel()[:: max(y.size // 64, 1)]
+        gaps = jnp.asarray(np.r_[-_SIZES, 0, _SIZES], dtype)[:, None] * some[None]
+
+        def log_f(values: dict[str, Array]) -> Array:
+            return likelihood.with_values(values).log_density(some[None], some[None] + gaps)
+
+        values = {name: likelihood.value(name, dtype) for name in names}
+        for slopes in jax.tree.leaves(jax.jacfwd(log_f)(values)):
+            slopes = jnp.nan_to_num(slopes, posinf=0, neginf=0)
+            normalised &= jnp.all(jnp.any(slopes > 0, (0, 1)) == jnp.any(slopes < 0, (0, 1)))
+    return circular, normalised

@@ -1,0 +1,129 @@
+"""Operators for assembling others: a diagonal, and a stack."""
+
+import functools
+import itertools
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jamp._numerics.arrays import Shape, abs2
+from jamp._numerics.batching import is_traced
+from jamp._numerics.convert import as_floating, as_numbers
+from jamp.operators._base import Operator
+from jamp.operators._matrices import as_operator
+
+
+class Diagonal(Operator):
+    """z = weights * x, for weights of x's shape: random signs, a coded mask, a window.
+
+    >>> (Diagonal([1, -2]) @ [3, 4]).tolist()
+    [3.0, -8.0]
+    """
+
+    weights: Array
+    is_unitary: bool = eqx.field(static=True)
+
+    def __init__(self, weights: Any) -> None:
+        weights = as_numbers(weights, "weights")
+        self.weights = as_floating(weights, "weights")
+        self.is_unitary = not is_traced(weights) and np.allclose(np.abs(weights), 1, 0, 1e-6)
+
+    @property
+    def input_shape(self) -> Shape:
+        return self.weights.shape
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.weights.shape
+
+    @property
+    def is_complex(self) -> bool:
+        return jnp.iscomplexobj(self.weights)
+
+    @property
+    def has_orthonormal_rows(self) -> bool:
+        return self.is_unitary
+
+    @property
+    def has_squares(self) -> bool:
+        return True
+
+    def forward(self, x: Array) -> Array:
+        with jax.numpy_dtype_promotion("standard"):
+            return self.weights * x
+
+    def adjoint(self, y: Array) -> Array:
+        return self.forward(y.conj()).conj()
+
+    def squared(self, v: Array) -> Array:
+        return abs2(self.weights) * v
+
+
+class Stack(Operator):
+    """z = the outputs of several operators on the same x, flattened and joined end to end.
+
+    >>> (Stack([[1, 1]], Diagonal([1, 2])) @ [3, 4]).tolist()
+    [7.0, 3.0, 8.0]
+    """
+
+    parts: tuple[Operator, ...]
+
+    def __init__(self, *parts: Any) -> None:
+        if len(parts) == 1 and isinstance(parts[0], list | tuple):
+            parts = tuple(parts[0])
+        self.parts = tuple(map(as_operator, parts))
+        if len(shapes := {part.input_shape for part in self.parts}) != 1:
+            raise ValueError(f"Stack needs operators that take one shape, not {sorted(shapes)}")
+
+    @property
+    def input_shape(self) -> Shape:
+        return self.parts[0].input_shape
+
+    @property
+    def output_shape(self) -> Shape:
+        return (sum(part.shape[0] for part in self.parts),)
+
+    @property
+    def is_complex(self) -> bool:
+        return any(part.is_complex for part in self.parts)
+
+    @property
+    def is_explicit(self) -> bool:
+        return all(part.is_explicit for part in self.parts)
+
+    @property
+    def has_squares(self) -> bool:
+        return all(part.has_squares for part in self.parts)
+
+    @property
+    def expects_real(self) -> bool:
+        return any(part.expects_real for part in self.parts)
+
+    def _joined(self, method: str, x: Array) -> Array:
+        with jax.numpy_dtype_promotion("standard"):
+            return jnp.concatenate([getattr(part, method)(x).ravel() for part in self.parts])
+
+    def _summed(self, method: str, y: Array) -> Array:
+        pieces = jnp.split(y, list(itertools.accumulate(p.shape[0] for p in self.parts[:-1])))
+        terms = [
+            getattr(part, method)(piece.reshape(part.output_shape))
+            for part, piece in zip(self.parts, pieces, strict=True)
+        ]
+        with jax.numpy_dtype_promotion("standard"):
+            return functools.reduce(jnp.add, terms)
+
+    def forward(self, x: Array) -> Array:
+        return self._joined("forward", x)
+
+    def adjoint(self, y: Array) -> Array:
+        return self._summed("adjoint", y)
+
+    def squared(self, v: Array) -> Array:
+        return self._joined("squared", v)
+
+    def squared_adjoint(self, v: Array) -> Array:
+        return self._summed("squared_adjoint", v)

@@ -1,0 +1,135 @@
+"""A prior from its log density."""
+
+import math
+from collections.abc import Callable, Collection
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jamp._numerics.adaptive import Rule, adaptive_rule
+from jamp._numerics.arrays import Shape, abs2, real_dtype, times
+from jamp._numerics.batching import is_traced
+from jamp._numerics.convert import as_shape
+from jamp.denoisers import Posterior
+from jamp.denoisers._base import observation
+from jamp.priors._base import Prior
+from jamp.priors._density import Nodes, Tilt, UserDensity, ascend, is_circular
+
+_DECADES = 17
+_SPLITS = 60
+
+
+class LogDensity(UserDensity, Prior):
+    """x ~ exp(fn(x, **parameters)), for a JAX function of one number. It need not be normalised.
+
+    A parameter is given, or learned from `Learn(start)`; one that is left out starts from 1.
+    Return `-jnp.inf` outside the support, which must not depend on a learned parameter. For
+    complex x, `fn` must depend on |x| alone. Moments come from adaptive quadrature.
+
+    >>> student = LogDensity(lambda x, scale: -2 * jnp.log1p((x / scale) ** 2), scale=1.0)
+    >>> round(float(student(0.5, 1e-2)), 3)
+    0.484
+    """
+
+    def __init__(self, fn: Callable[..., Array], **parameters: Any) -> None:
+        self._adopt(fn, 1, parameters)
+
+    def _whole_line(self, dtype: Any) -> tuple[Rule, Nodes]:
+        """A rule for the density alone, wherever its mass is."""
+        is_complex = jnp.issubdtype(dtype, jnp.complexfloating)
+        shape = self.entry_shape(jnp.zeros((), dtype))
+        sizes = np.logspace(-_DECADES, _DECADES, 2 * _DECADES * (1 if shape else 16) + 1)
+        edges = np.r_[0, sizes] if is_complex else np.r_[-sizes, 0, sizes]
+        edges = jnp.asarray(edges, real_dtype(dtype)).reshape(-1, *[1] * len(shape))
+
+        def log_ring(t: Array) -> Array:
+            return jnp.log(2 * math.pi * t) if is_complex else jnp.zeros_like(t)
+
+        rule = adaptive_rule(
+            lambda t: self.log_density(t.astype(dtype)) + log_ring(t),
+            jnp.broadcast_to(edges, (len(edges), *shape)),
+            _SPLITS,
+        )
+        return rule, Nodes(rule.nodes.astype(dtype), rule.log_weights + log_ring(rule.nodes))
+
+    def _shares(self, nodes: Nodes) -> tuple[Array, Array]:
+        """The nodes that count, and the probability of each."""
+        points, log_weights = nodes.pruned(self.log_density)
+        return points, jax.nn.softmax(log_weights + jax.vmap(self.log_density)(points), axis=0)
+
+    def _tilt(self, r: Array, var: Array) -> tuple[Tilt, Nodes]:
+        rule, whole = self._whole_line(r.dtype)
+        r, var, _ = observation(r, var, jnp.zeros(rule.nodes.shape[1:]))
+        points, shares = jax.lax.stop_gradient(self._shares(whole))
+        # Places that part the mass evenly, which also finds peaks that stand apart.
+        order = jnp.argsort(points.real, axis=0)
+        points, shares = (jnp.take_along_axis(v, order, 0) for v in (points.real, shares))
+        below = jnp.cumsum(shares, axis=0)
+        marks = [
+            jnp.argmax(below >= q, axis=0)[None] for q in (1e-5, 0.03, 0.2, 0.5, 0.8, 0.97, 0.9999)
+        ]
+        places = [jnp.take_along_axis(points, mark, 0)[0] for mark in marks]
+        landmarks = jnp.stack([jnp.broadcast_to(v, r.shape) for v in (0 * places[0], *places)])
+        return Tilt.of(self.log_density, r, var, landmarks), whole
+
+    def posterior(self, r: Array, var: Array, *, key: Array | None = None) -> Posterior:
+        return self._tilt(*observation(r, var))[0].posterior(self.log_density)
+
+    def _log_evidence(self, tilt: Tilt, whole: Nodes, prune: bool) -> Array:
+        rules = (
+            nodes.pruned(self.log_density) if prune else nodes for nodes in (tilt.nodes, whole)
+        )
+        mass, normaliser = (nodes.log_integral(self.log_density) for nodes in rules)
+        return mass - jnp.broadcast_to(normaliser, mass.shape)
+
+    def log_evidence(self, r: Array, var: Array) -> Array:
+        return self._log_evidence(*self._tilt(*observation(r, var)), prune=True)
+
+    def sample(self, key: Array, shape: Shape, dtype: Any = None) -> Array:
+        dtype, shape = jax.dtypes.canonicalize_dtype(dtype or float), as_shape(shape, "shape")
+        rule, whole = self._whole_line(dtype)
+        size_key, angle_key = jax.random.split(key)
+        x = rule.draw(size_key, self._shares(whole)[1], shape)
+        if dtype.kind != "c":
+            return x
+        return times(x, jnp.sign(jax.random.normal(angle_key, shape, dtype)))
+
+    def moments(self, dtype: Any) -> tuple[Array, Array] | None:
+        points, shares = self._shares(self._whole_line(dtype)[1])
+        if jnp.iscomplexobj(points):
+            mean = jnp.zeros_like(points[0])
+        else:
+            mean = jnp.sum(shares * points, axis=0)
+        return mean, jnp.sum(shares * abs2(points - mean[None]), axis=0)
+
+    def check(self, dtype: Any) -> None:
+        found = _diagnose(self.at_start(), np.dtype(dtype))
+        if is_traced(found):
+            return
+        has_mass, proper, circular = found
+        if not has_mass:
+            raise ValueError("LogDensity's fn is -inf or NaN everywhere that was searched")
+        if not proper:
+            raise ValueError(
+                "LogDensity's fn does not fall off: its exponential must be integrable"
+            )
+        if not circular:
+            raise ValueError("for complex x, LogDensity's fn must depend on abs(x) alone")
+
+    def em_update(self, r: Array, var: Array, names: Collection[str]) -> dict[str, Array]:
+        tilt, whole = self._tilt(r, var)
+        return ascend(self, names, lambda model, prune: model._log_evidence(tilt, whole, prune))
+
+
+@eqx.filter_jit
+def _diagnose(prior: LogDensity, dtype: np.dtype) -> tuple[Array, Array, Array]:
+    points, shares = prior._shares(prior._whole_line(dtype)[1])
+    far = jnp.sum(jnp.where(jnp.abs(points) > 10.0 ** (_DECADES - 1), shares, 0), axis=0)
+    circular = jnp.array(True)
+    if dtype.kind == "c":
+        circular = jnp.all(jax.vmap(lambda t: is_circular(prior.log_density, t))(points.real))
+    return jnp.all(jnp.isfinite(shares)), jnp.all(far < 0.01), circular
