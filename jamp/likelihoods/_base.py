@@ -43,6 +43,10 @@ class Likelihood(Parametric):
     def sample(self, key: Array, z: Array) -> Array:
         """A draw of y."""
 
+    def message(self, y: Array, p: Array, var: Array) -> Posterior:
+        """What solvers use: the posterior, unless part of it would mislead them."""
+        return self.posterior(y, p, var)
+
     def check(self, y: Any, z_dtype: Any) -> None:
         """Raise if this kind of y, or of z, cannot go with the likelihood."""
 

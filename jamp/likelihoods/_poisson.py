@@ -13,6 +13,7 @@ from jamp._numerics.bells import Expansion, Tilted, tilt
 from jamp._numerics.tails import above
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import observation
+from jamp.likelihoods._additive import Laplace
 from jamp.likelihoods._base import Likelihood, measurement
 
 _MAX_EXPONENT = 60.0
@@ -139,6 +140,18 @@ class Poisson(Likelihood):
 
     def posterior(self, y: Array, p: Array, var: Array) -> Posterior:
         return Posterior(*self._infer(y, p, var)[1:])
+
+    def message(self, y: Array, p: Array, var: Array) -> Posterior:
+        """For a count of 0, exp(-|z|) instead of a wall at z = 0.
+
+        Where z is exactly 0, as on a dark background, the wall gives a precision without bound.
+        Solvers would credit it to all of x, which then freezes with no error bars.
+        """
+        exact = self.posterior(y, p, var)
+        if self.link == "log":
+            return exact
+        soft = Laplace(1.0).posterior(jnp.zeros_like(p), p, var)
+        return Posterior(*(jnp.where(y > 0, a, b) for a, b in zip(exact, soft, strict=True)))
 
     def log_evidence(self, y: Array, p: Array, var: Array) -> Array:
         return self._infer(y, p, var).log_evidence

@@ -1,5 +1,6 @@
 """One solver on one request: into the solver's units, through the engine, and back."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -27,7 +28,7 @@ from jamp.solvers._solution import Checkpoint, History, Solution
 from jamp.solvers.em import EM, Tuned, Values, filled
 from jamp.solvers.vamp import VAMP
 
-_OVERSHOOT = 100.0  # A x this many times the power that the data suggest has run away
+_RUNAWAY = 100.0
 
 
 class Settings(NamedTuple):
@@ -158,6 +159,17 @@ def _turned(problem: Problem, state: Tuned, step: Array | int) -> Messages:
     return messages._replace(x=turn * messages.x, r=turn * messages.r)
 
 
+def _is_lost(unsettled: Array, problem: Problem, z: Array, s: Array, s_var: Array) -> Array:
+    """Whether A x, which is z before any row weights, has nothing to do with the data."""
+    z = times(problem.A.rows, z)
+    if isinstance(unscheduled(problem.likelihood), likelihoods.Gaussian):
+        misfit = energy(jnp.where(problem.seen, problem.y - z, 0))
+        return ~jnp.isfinite(misfit) | (unsettled & (misfit > 2 * energy(problem.y)))
+    # Far out, a likelihood has a slope but no curvature, and a run can stand still there.
+    too_large = energy(z) > _RUNAWAY * jnp.maximum(energy(problem.y), problem.count)
+    return ~jnp.isfinite(energy(z)) | (too_large & (energy(s) > _RUNAWAY * total(s_var)))
+
+
 def _solution(
     request: Request, problem: Problem, result: Run, settings: Settings, used_vamp: bool
 ) -> Solution:
@@ -172,15 +184,13 @@ def _solution(
     A = Weighted(request.A, problem.A.columns, problem.A.columns)
     z = A @ x
 
-    def misfit(one: Problem, z: Array) -> Array:
-        fitted = times(one.A.rows / units.x, split_parts(z) if request.real_x else z)
-        if isinstance(unscheduled(one.likelihood), likelihoods.Gaussian):
-            return energy(jnp.where(one.seen, one.y - fitted, 0))
-        return energy(fitted) / _OVERSHOOT
-
-    error = jnp.sum(problem.each_column(misfit, z))
+    fitted = times(1 / units.x, split_parts(z) if request.real_x else z)
     unsettled = settings.must_settle & (status == int(Status.MAX_STEPS)) & (result.steps > 0)
-    lost = ~jnp.isfinite(error) | (unsettled & (error > 2 * energy(problem.y)))
+    lost = jnp.any(
+        problem.each_column(
+            functools.partial(_is_lost, unsettled), fitted, messages.s, messages.s_var
+        )
+    )
     status = jnp.where(lost, jnp.maximum(status, int(Status.DIVERGED)), status)
 
     def in_user_units(model: Any, values: Values, unit: Array) -> Values:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import abs2, matmul, ratio, resolution, times, total
+from jamp._numerics.arrays import abs2, energy, matmul, ratio, resolution, times, total
 from jamp.operators import Factorized, Operator, Ridge
 from jamp.operators._factorized import Diagonalised, diagonalise
 from jamp.operators._matrices import SMALL
@@ -71,8 +71,9 @@ class LinearStage(eqx.Module):
     ) -> Fit:
         """What y adds to x ~ N(anchor, anchor_var)."""
 
-    def white_gain(self, count: Array) -> Array | None:
-        return None
+    @abc.abstractmethod
+    def white_gain(self, count: Array) -> Array:
+        """The eigenvalue of A A^H, if it has about one; else 0."""
 
 
 class PooledStage(LinearStage):
@@ -135,7 +136,6 @@ class PooledStage(LinearStage):
         return ratio(level, self.scales**2, otherwise)
 
     def white_gain(self, count: Array) -> Array:
-        """The eigenvalue of A A^H, if it has about one; else 0."""
         values, counts, _ = self.eigenvalues
         energies = self.scales**2
         mean, scale = ratio(total(counts * values), count), total(energies) / self._live
@@ -211,6 +211,10 @@ class EntrywiseStage(LinearStage):
     @classmethod
     def of(cls, problem: Problem) -> "EntrywiseStage":
         return cls(problem.A.to_matrix(problem.y.dtype))
+
+    def white_gain(self, count: Array) -> Array:
+        """This stage is for structured matrices, whose spectrum is flat if it is one value."""
+        return jnp.where(count == 1, energy(self.matrix), 0)
 
     def spread(self, problem: Problem, var: Array) -> Array:
         return matmul(abs2(self.matrix), var.ravel()).reshape(problem.y.shape)

@@ -10,11 +10,12 @@ import numpy as np
 from jax import Array
 
 from jamp._engine import PerStep, Solver
-from jamp._numerics.arrays import energy, ratio, real_dtype, resolution, times, total
+from jamp._numerics.arrays import energy, ratio, real_dtype, resolution, safe_sqrt, times, total
 from jamp._numerics.batching import is_traced, select
 from jamp._numerics.convert import as_numbers, replaced
 from jamp._parameters import numbers_in
 from jamp.likelihoods import Gaussian
+from jamp.likelihoods._labels import Labelled
 from jamp.priors import Prior
 from jamp.solvers._control import Control, Step
 from jamp.solvers._problem import Problem
@@ -142,6 +143,14 @@ class MessagePassing(Solver):
             x, var = start, _DOUBT_OF_A_START * power
         elif problem.likelihood.loses_phase:
             x, var = spectral_start(problem, power, x)
+        elif belief and not isinstance(problem.likelihood, Gaussian | Labelled):
+            # A start's mean can add up through A to far more than y, where a likelihood is flat.
+            x = times(
+                jnp.minimum(
+                    safe_sqrt(ratio(energy(problem.y), energy(problem.A.forward(x)), 1.0)), 1
+                ),
+                x,
+            )
         var = jnp.broadcast_to(jnp.maximum(var, resolution(dtype)), shape)
         r_var = jnp.full(shape, UNINFORMED, real_dtype(dtype))
         p, p_var = jnp.zeros_like(problem.y), jnp.full(problem.y.shape, UNINFORMED, r_var.dtype)

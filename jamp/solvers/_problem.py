@@ -99,7 +99,7 @@ class Problem(eqx.Module):
     def observe(self, p: Array, p_var: Array) -> Posterior:
         """The posterior of z ~ N(p, p_var) given the data; that prior where nothing is seen."""
         y, mean, var = self.for_likelihood(p, p_var)
-        found, unit = self.likelihood.posterior(y, mean, var), self.likelihood_unit
+        found, unit = self.likelihood.message(y, mean, var), self.likelihood_unit
         s = times(unit, jnp.where(self.seen, found.score, 0))
         s_var = jnp.where(self.seen, found.curvature, 0) * unit * unit
         kept = jnp.where(self.seen, found.var / var, 1)

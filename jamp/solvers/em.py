@@ -66,11 +66,15 @@ class EM(Solver):
             power, unit = jnp.maximum(self.inner.measured_power(one), floor), one.likelihood_unit
             return _starts(one.likelihood, one.data.dtype, power * unit * unit)
 
-        power = jnp.mean(problem.each_column(lambda one: self.inner.signal_power(one, one.y)))
+        power = problem.each_column(lambda one: self.inner.signal_power(one, one.y))
+        stretch = jnp.ones_like(problem.frobenius) if _gauge.may_lose_scale(problem) else None
+        if problem.is_coupled and stretch is None:  # each column learns a size of its own
+            power = power.reshape(*[1] * len(problem.A.input_shape), -1)
+        else:
+            power = jnp.mean(power)
         power = jnp.maximum(power, floor) * problem.prior_unit * problem.prior_unit
         rate = jnp.clip(problem.count / problem.A.shape[1], 1e-3, 1) / 2
         values = _starts(problem.prior, dtype, power, rate), problem.each_column(start_likelihood)
-        stretch = jnp.ones_like(power) if _gauge.may_lose_scale(problem) else None
         return Tuned(self.inner.init(_tuned(problem, *values, stretch), start), *values, stretch)
 
     def step(self, problem: Problem, state: Tuned) -> Tuned:
