@@ -3,8 +3,10 @@
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from scipy.io import loadmat
 
 FIGURES = Path(__file__).parents[1] / "docs/figures"
 
@@ -22,3 +24,28 @@ def mstar_chips() -> dict[str, np.ndarray]:
         magnitude, phase = np.frombuffer(content, ">f4", 2 * 128**2, header).reshape(2, 128, 128)
         chips[path.name] = magnitude * np.exp(1j * phase)
     return chips
+
+
+class Pulses(NamedTuple):
+    """A spotlight SAR collection: `samples[pulse, k]` is the return at `frequencies[k]`, in Hz."""
+
+    samples: np.ndarray
+    frequencies: np.ndarray
+    positions: np.ndarray  # of the antenna from the scene's centre, in m; one row for each pulse
+
+
+def gotcha_pulses() -> Pulses:
+    files = sorted(folder("gotcha_sar").glob("*.mat"))
+    parts = [loadmat(path, simplify_cells=True)["data"] for path in files]
+    positions = np.concatenate([np.stack([part[axis] for axis in "xyz"], 1) for part in parts])
+    samples = np.concatenate([part["fp"].T for part in parts])
+    return Pulses(samples, parts[0]["freq"].astype(float), positions.astype(float))
+
+
+def fmcw_cube() -> np.ndarray:
+    """Complex samples by chirp, antenna and time. The file holds both parts as unsigned counts."""
+    counts = np.load(folder("mmwave_fmcw") / "doppler_example_1.npy")
+    real, imaginary = (
+        part.astype(np.int64).astype(np.int16) for part in (counts.real, counts.imag)
+    )
+    return real + 1j * imaginary

@@ -1,5 +1,6 @@
 """Linear algebra from products with a matrix alone."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,11 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jamp._numerics.arrays import energy, inner, matmul, ratio, resolution, safe_sqrt, times
+from jamp._numerics.batching import any_lane, select
 
 Product = Callable[[Array], Array]
 
 _MAX_STEPS = 500
 _MEMORY = 0.3
+_SETTLED = 3e-3
 
 
 class _Search(NamedTuple):
@@ -25,15 +28,15 @@ class _Search(NamedTuple):
     recent: Array  # what the last few steps added to x, as a squared fraction of it
 
 
-def _descend(product: Product, rhs: Array, tol: float) -> Array:
+def _descend(product: Product, rhs: Array, tol: float, condition: Any) -> Array:
     """Conjugate gradients from zero.
 
     It stops on the size of its steps. A test on the residual would pass as soon as a few
-    dominant directions were solved.
+    dominant directions were solved, so it counts only as far as `condition` rules those out.
     """
     scale = jnp.max(jnp.abs(rhs))  # cotangents come in any units
     rhs = ratio(rhs, scale)
-    exhausted = resolution(rhs.dtype) * energy(rhs)
+    exhausted = (resolution(rhs.dtype) + (0.5 / condition) ** 2) * energy(rhs)
 
     def unfinished(s: _Search) -> Array:
         moving = (s.steps + 1).astype(s.recent.dtype) * s.recent > tol**2
@@ -62,12 +65,16 @@ def solve_hermitian(product: Product, rhs: Array, inverse: Product) -> Array:
     )
 
 
-def conjugate_gradient(product: Product, rhs: Array, hint: Array | None, tol: float) -> Array:
-    """Solve product(x) = rhs for a positive definite product, from the best multiple of `hint`,
-    until about `tol` of that start's error is left."""
+def conjugate_gradient(
+    product: Product, rhs: Array, hint: Array | None, tol: float, condition: Any = math.inf
+) -> Array:
+    """Solve product(x) = rhs for a positive definite product, from the best multiple of `hint`.
+
+    About `tol` of that start's error is left; up to half, if the `condition` number is small.
+    """
 
     def solve(b: Array) -> Array:
-        return solve_hermitian(product, b, lambda b: _descend(product, b, tol))
+        return solve_hermitian(product, b, lambda b: _descend(product, b, tol, condition))
 
     if hint is None:
         return solve(rhs)
@@ -88,15 +95,23 @@ def gauss_rule(forward: Product, adjoint: Product, probe: Array, steps: int) -> 
     Lanczos quadrature, by bidiagonalisation so that no singular value is squared early.
     """
 
-    def advance(carry: Any, _: None) -> tuple[Any, tuple[Array, Array]]:
-        u, v, beta = carry
+    def advance(carry: Any) -> tuple[Any, tuple[Array, Array]]:
+        u, v, beta, left = carry
         u, alpha = _unit(forward(v) - times(beta, u))
         v, beta = _unit(adjoint(u) - times(alpha, v))
-        return (u, v, beta), (alpha, beta)
+        # The residual of conjugate gradients on the probe. Its square bounds the rule's error.
+        left = jnp.minimum(left * ratio(beta, alpha), 1e10)
+        return (u, v, beta, left), (alpha, jnp.where(left > _SETTLED, beta, 0))
+
+    def step(carry: Any, _: None) -> tuple[Any, tuple[Array, Array]]:
+        idle, active = (carry, (0 * carry[2],) * 2), carry[3] > _SETTLED
+        return jax.lax.cond(
+            any_lane(active), lambda: select(active, advance(carry), idle), lambda: idle
+        )
 
     v, norm = _unit(probe)
     u = jnp.zeros_like(jax.eval_shape(forward, v))
-    _, (alpha, beta) = jax.lax.scan(advance, (u, v, 0 * norm), length=steps)
+    _, (alpha, beta) = jax.lax.scan(step, (u, v, 0 * norm, jnp.sign(norm)), length=steps)
     bidiagonal = jax.lax.stop_gradient(jnp.diag(alpha) + jnp.diag(beta[:-1], 1))
     _, singular_values, right = jnp.linalg.svd(bidiagonal)
     return singular_values**2, right[:, 0] ** 2

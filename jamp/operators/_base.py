@@ -123,11 +123,19 @@ class Operator(eqx.Module):
         images = jax.vmap(side.forward)(units).reshape(len(units), -1)
         return images.conj() if self.is_wide else images.T
 
-    def ridge(self, y: Array, weight: Any, hint: Ridge | None = None, tol: float = 1e-6) -> Ridge:
+    def ridge(
+        self,
+        y: Array,
+        weight: Any,
+        hint: Ridge | None = None,
+        tol: float = 1e-6,
+        condition: Any = math.inf,
+    ) -> Ridge:
         """Minimise |y - A x|^2 + weight |x|^2.
 
         Exact where structure allows. Elsewhere conjugate gradients start from `hint`, an earlier
-        result at any scale, and leave about `tol` of its error.
+        result at any scale, and leave about `tol` of its error; or more, in fewer steps, if they
+        are told that the `condition` number is small.
         """
         if self.is_complex:
             y = y.astype(complex_dtype(y.dtype))
@@ -138,21 +146,21 @@ class Operator(eqx.Module):
         def gram(v: Array) -> Array:
             return second(first(v)) + times(weight, v)
 
+        def solve(rhs: Array, start: Array | None) -> Array:
+            exact = self.invert_gram(gram, weight, rhs)
+            return conjugate_gradient(gram, rhs, start, tol, condition) if exact is None else exact
+
         # On the smaller side the Gram matrix has no null space for a tiny weight to amplify.
         if self.is_wide:
-            dual = self.solve_gram(gram, weight, y, hint and hint.residual, tol)
+            dual = solve(y, hint and hint.residual)
             return Ridge(self.adjoint(dual), times(weight, dual))
-        rhs = self.adjoint(y)
-        x = self.solve_gram(gram, weight, rhs, hint and hint.x, tol)
+        x = solve(self.adjoint(y), hint and hint.x)
         return Ridge(x, y - self.forward(x))
 
-    def solve_gram(
-        self, gram: Product, weight: Any, rhs: Array, hint: Array | None, tol: float
-    ) -> Array:
-        """Invert `gram`, the smaller of A A^H and A^H A plus `weight`."""
-        if self.has_orthonormal_rows:
-            return times(1 / (1 + weight), rhs)
-        return conjugate_gradient(gram, rhs, hint, tol)
+    def invert_gram(self, gram: Product, weight: Any, rhs: Array) -> Array | None:
+        """Solve gram(v) = rhs, for the smaller of A A^H and A^H A plus `weight`, if structure
+        gives that exactly."""
+        return times(1 / (1 + weight), rhs) if self.has_orthonormal_rows else None
 
 
 def require_true_adjoint(A: Operator) -> None:

@@ -32,9 +32,7 @@ class Diagonalised(Wrapper):
     vectors: Array
     values: Array
 
-    def solve_gram(
-        self, gram: Product, weight: Any, rhs: Array, hint: Array | None, tol: float
-    ) -> Array:
+    def invert_gram(self, gram: Product, weight: Any, rhs: Array) -> Array:
         vectors = self.vectors.astype(rhs.dtype)
 
         def inverse(b: Array) -> Array:

@@ -1,5 +1,6 @@
 """The Fourier transform at arbitrary frequencies."""
 
+import functools
 import math
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import scipy.fft
 from jax import Array
 
-from jamp._numerics.arrays import Shape, complex_dtype, fold, times
+from jamp._numerics.arrays import Shape, complex_dtype, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_numbers, as_shape, floating_dtype, to_device
 from jamp.operators._base import Operator
@@ -104,24 +105,56 @@ class NonuniformFourier(Operator):
     def squared(self, v: Array) -> Array:
         return jnp.full(self.points, jnp.mean(v))
 
-    def forward(self, x: Array) -> Array:
-        x, axes, taps = x.astype(complex_dtype(x.dtype)), range(x.ndim), self.weights.shape[-1]
-        for axis, (correction, grid) in enumerate(zip(self.corrections, self.grid, strict=True)):
-            # Padded one axis at a time, so that no transform runs over rows of zeros.
-            x, half = jnp.moveaxis(x, axis, -1), len(correction) // 2
-            x = times(correction.reshape(*[1] * (x.ndim - 1), -1), x)
-            zeros = jnp.zeros((*x.shape[:-1], grid - len(correction)), x.dtype)
-            x = jnp.fft.fft(jnp.concatenate([x[..., half:], zeros, x[..., :half]], axis=-1))
-            x = jnp.moveaxis(jnp.concatenate([x, x[..., :taps]], axis=-1), -1, axis)
+    def _corrected(self, x: Array) -> Array:
+        return times(
+            functools.reduce(
+                jnp.multiply, jnp.meshgrid(*self.corrections, indexing="ij", sparse=True)
+            ),
+            x,
+        )
 
-        layout = jax.lax.GatherDimensionNumbers(tuple(k + 1 for k in axes), (), tuple(axes))
-        z = jax.lax.gather(x, self.corners, layout, (taps,) * x.ndim, mode="promise_in_bounds")
-        for axis in axes:
-            weights = self.weights[:, axis].reshape(-1, taps, *[1] * (z.ndim - 2))
-            z = fold(jnp.add, jnp.moveaxis(times(weights, z), 1, 0))
-        return z.reshape(self.points)
+    def _interpolate(self, flat: Array, axis: int, index: Array) -> Array:
+        """The weighted sum over the taps of this axis and the later ones."""
+        if axis == len(self.grid):
+            return flat.at[index].get(mode="promise_in_bounds")
+
+        def tap(k: Any) -> Array:
+            place = self.corners[:, axis] + k
+            place = jnp.where(place < self.grid[axis], place, place - self.grid[axis])
+            later = self._interpolate(flat, axis + 1, index * self.grid[axis] + place)
+            return times(self.weights[:, axis, k], later)
+
+        taps = self.weights.shape[-1]
+        if axis < len(self.grid) - 2:  # two axes written out fuse well; more compile slowly
+            return jnp.sum(jax.lax.map(tap, jnp.arange(taps, dtype=index.dtype)), axis=0)
+        return functools.reduce(jnp.add, map(tap, range(taps)))
+
+    def forward(self, x: Array) -> Array:
+        x = self._corrected(x.astype(complex_dtype(x.dtype)))
+        padded = jnp.pad(
+            x, [(0, grid - size) for grid, size in zip(self.grid, x.shape, strict=True)]
+        )
+        spectrum = jnp.fft.fftn(jnp.roll(padded, [-(size // 2) for size in x.shape], range(x.ndim)))
+        return self._interpolate(spectrum.ravel(), 0, 0 * self.corners[:, 0]).reshape(self.points)
 
     def adjoint(self, y: Array) -> Array:
-        y = y.astype(complex_dtype(y.dtype))
-        like = jax.ShapeDtypeStruct(self.input_shape, y.dtype)
-        return jax.linear_transpose(self.forward, like)(y.conj())[0].conj()
+        # Written out, because scattering whole windows is twice as fast as the transpose.
+        y, axes, taps = y.ravel(), tuple(range(len(self.grid))), self.weights.shape[-1]
+        windows = jnp.ones(y.size, self.weights.dtype)
+        for axis in axes:
+            windows = windows[..., None] * self.weights[:, axis].reshape(-1, *[1] * axis, taps)
+        y = y.reshape(-1, *[1] * len(axes))
+        spread = jax.lax.complex(y.real * windows, y.imag * windows)
+        layout = jax.lax.ScatterDimensionNumbers(tuple(axis + 1 for axis in axes), (), axes)
+        zeros = jnp.zeros([grid + taps for grid in self.grid], spread.dtype)
+        spectrum = jax.lax.scatter_add(
+            zeros, self.corners, spread, layout, mode="promise_in_bounds"
+        )
+        for axis, grid in enumerate(self.grid):
+            before = (slice(None),) * axis
+            spectrum = spectrum.at[(*before, slice(taps))].add(
+                spectrum[(*before, slice(grid, None))]
+            )
+        x = jnp.fft.ifftn(spectrum[tuple(map(slice, self.grid))]) * math.prod(self.grid)
+        x = jnp.roll(x, [size // 2 for size in self.input_shape], axes)
+        return self._corrected(x[tuple(map(slice, self.input_shape))])

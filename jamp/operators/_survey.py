@@ -184,6 +184,11 @@ class Eigenvalues(NamedTuple):
         kept = jnp.arange(len(values), dtype=values.dtype) < total
         return cls(values, kept.astype(values.dtype), total)
 
+    def condition(self, weight: Array) -> Array:
+        """Of a ridge solve."""
+        least = jnp.min(jnp.where(self.counts > 1e-3, self.values, jnp.inf))
+        return jnp.maximum((jnp.max(self.values) + weight) / (least + weight), 1)
+
     def resolved(self, weight: Array) -> Array:
         """sum s^2 / (s^2 + weight): how many directions a ridge solve takes from the data."""
         return jnp.sum(self.counts * self.values / (self.values + weight))

@@ -165,18 +165,13 @@ class Tilt(NamedTuple):
             return jnp.sum(weights * values, axis=0)
 
         # Along r, and across it for a complex number whose angle is in doubt.
-        direction, across = jnp.ones_like(r), jnp.zeros_like(offsets)
+        direction, doubt = jnp.ones_like(r), jnp.zeros_like(offsets)
         if jnp.iscomplexobj(r):
             size = safe_sqrt(abs2(r))
             doubt = alignment(2 * radii * (size / var)[None], True).doubt
-            direction, across = ratio(r, size), radii * doubt * (2 - doubt)
-            offsets, lateral, slopes = (
-                offsets - radii * doubt,
-                slopes / 2 * across,
-                slopes / 2 * (1 - doubt),
-            )
-        else:
-            lateral = across
+            direction, slopes = ratio(r, size), slopes / 2
+        across = radii * doubt * (2 - doubt)
+        offsets, lateral, slopes = offsets - radii * doubt, slopes * across, slopes * (1 - doubt)
         shift, slope = average(offsets), average(slopes)
         spread = jnp.where(weights > 0, offsets - shift[None], 0)
         new_var = average(spread**2 + radii * across)
@@ -193,7 +188,12 @@ class Tilt(NamedTuple):
             1 - new_var / var,
             _ACCURACY + 0 * var,
         )
-        return Posterior(r + times(shift, direction), new_var, times(score, direction), fall / var)
+        # From the nearer of r and 0, so that a narrow prior's mean is not lost in r's rounding.
+        along = average(radii * (1 - doubt))
+        mean = jnp.where(
+            abs(along) < abs(shift), times(along, direction), r + times(shift, direction)
+        )
+        return Posterior(mean, new_var, times(score, direction), fall / var)
 
 
 def is_circular(log_f: Function, radii: Array) -> Array:

@@ -13,6 +13,7 @@ _MIN_CEILING = 0.05
 _SETTLED = 1e-4  # under this residual, a lack of progress is only rounding
 _STRUGGLE = 1e-3  # a mean square move of r that is more than parameters drifting
 _BRISK, _STEADY, _STREAK = 0.6, 0.03, 3
+_UPHEAVAL = 0.8
 _BLOW_UP = 1e8
 
 
@@ -24,6 +25,7 @@ class Step(NamedTuple):
     level: Array  # one variance for r, which entries that nothing measures do not sway
     residual: Array  # the change of x, relative to x or, if that is less, 100 times its error
     drift: Array  # the change of x, relative to its error, or to one entry's noise if x is void
+    upheaval: Array  # the square of the change of x as taken, relative to x
     reach: Array  # the mean square of p; NaN if anything is not finite
 
     @classmethod
@@ -41,10 +43,11 @@ class Step(NamedTuple):
         drift = jnp.sqrt(change / jnp.maximum(jnp.minimum(size, error), level))
         # From a prior far too narrow, x is void too, but on its way up.
         drift = jnp.where(size > (1 + 0.1 * damping) * energy(old.x), 1, drift)
+        upheaval = change * damping**2 / jnp.maximum(size + error, level)
         reach = jnp.where(
             jnp.isfinite(size + error + distance), energy(new.p) / new.p.size, jnp.nan
         )
-        return cls(move, distance, level, residual, drift, reach)
+        return cls(move, distance, level, residual, drift, upheaval, reach)
 
 
 class Control(NamedTuple):
@@ -64,7 +67,7 @@ class Control(NamedTuple):
     def start(cls, x: Array) -> "Control":
         one, zero = jnp.ones((), real_dtype(x.dtype)), jnp.int32(0)
         far = 1e15 * one
-        last = Step(jnp.zeros_like(x), far, far, one, one, one)
+        last = Step(jnp.zeros_like(x), far, far, one, one, one, one)
         return cls(one, one, last, far, far, one, zero, zero, zero)
 
     def resumed(self) -> "Control":
@@ -85,22 +88,23 @@ class Control(NamedTuple):
         return (self.streak == _STREAK) & (self.stalls == 0)
 
     def accepts(self, step: Step) -> Array:
-        """False for a jump: r sped up, and went further than its own noise explains."""
+        """False for a jump: r sped up, and went further than its own noise explains, or x was
+        overturned."""
         last = self.last
         gentle = step.distance * step.level < 4 * last.distance * last.level
         explained = step.distance * step.level * self.damping**2 < 2 * last.level
-        sound = jnp.isfinite(step.reach)
+        sound = jnp.isfinite(step.reach) & (step.upheaval < _UPHEAVAL)
         return (sound & (gentle | explained)) | (self.damping <= _MIN_DAMPING) | (self.steps == 0)
+
+    def unsettled(self, flag: Array | bool = True) -> "Control":
+        """If `flag`, such that the run does not end at this step."""
+        residual, drift = (jnp.where(flag, 1, v) for v in (self.last.residual, self.last.drift))
+        return self._replace(last=self.last._replace(residual=residual, drift=drift))
 
     def retry(self) -> "Control":
         """After a step that was taken back."""
-        return self._replace(
-            damping=jnp.maximum(self.damping / 2, _MIN_DAMPING),
-            last=self.last._replace(
-                residual=jnp.ones_like(self.damping), drift=jnp.ones_like(self.damping)
-            ),
-            stalls=self.stalls + 1,
-        )
+        damping = jnp.maximum(self.damping / 2, _MIN_DAMPING)
+        return self.unsettled()._replace(damping=damping, stalls=self.stalls + 1)
 
     def after(self, step: Step, damping: Array) -> "Control":
         """Lengthen the step while the run makes progress, and shorten it when not.

@@ -98,8 +98,8 @@ def run_solvers(solver: MessagePassing | None, request: Request, settings: Setti
     A = request.A
     if solver is not None:
         return _checked(solver, request, settings)
-    exact_solves = isinstance(A, Factorized) or A.has_orthonormal_rows
-    if exact_solves or A.shape[0] * A.shape[1] <= _TINY:
+    cheap_solves = isinstance(A, Factorized) or A.has_orthonormal_rows or A.has_flat_entries
+    if cheap_solves or A.shape[0] * A.shape[1] <= _TINY:
         return _robust(request, settings)
 
     cheap = attempt(_ImpatientGAMP(), request, settings)

@@ -186,7 +186,8 @@ class PooledStage(LinearStage):
         weight = jnp.maximum(noise_var / level, 10 * eps)
         hint = Ridge(times(self.scales, old.r - old.anchor), times(1 / self.rows, old.s))
         misfit = times(self.rows, y - problem.A.forward(anchor))
-        ridge = self.balanced.ridge(misfit, weight, hint, _CG_TOLERANCE)
+        condition = jax.lax.stop_gradient(self.eigenvalues.condition(weight))
+        ridge = self.balanced.ridge(misfit, weight, hint, _CG_TOLERANCE, condition)
 
         resolved = jnp.maximum(self.eigenvalues.resolved(weight), eps**2)
         step = ratio(ridge.x, self.scales * resolved / self._live)

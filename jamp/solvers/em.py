@@ -14,10 +14,12 @@ from jamp._parameters import Parametric
 from jamp.priors import GaussianMixture
 from jamp.solvers import _gauge
 from jamp.solvers._messages import MessagePassing, Messages, blend
-from jamp.solvers._problem import Problem
+from jamp.solvers._problem import Problem, declares_units
 
 _DRIFT_ALLOWANCE = 20.0
 _CLOSING_ALLOWANCE = 800.0  # learned parameters leave x about this uncertain anyway
+_RACING = 1.1
+_MAX_DRIFT_FACTOR = 20
 _LARGE = 2000
 _NOISE_SHARES = (0.15, 0.3)
 
@@ -98,6 +100,9 @@ class EM(Solver):
         prior, likelihood, stretch = jax.tree.map(
             lambda old, new: blend(old, new, trial.damping), state[1:], (prior, likelihood, stretch)
         )
+        if prior and not declares_units(problem.prior):
+            # Its start may be so far off that x does not respond yet, while the parameters race.
+            new = new._replace(control=new.control.unsettled(_is_racing(state.prior, prior)))
         accepted = Tuned(new, prior, likelihood, stretch)
         return select(trial.keep, accepted, state._replace(messages=trial.rejected))
 
@@ -107,9 +112,11 @@ class EM(Solver):
             return residual
         # Parameters that the data barely determine drift on long after x has stopped improving.
         control = state.messages.control
-        # In a small problem, one entry that is still undecided can lurk under a brisk run.
-        closing = _CLOSING_ALLOWANCE * min(state.messages.x.size / _LARGE, 1)
-        allowance = jnp.maximum(_DRIFT_ALLOWANCE, jnp.where(control.is_closing_in, closing, 0))
+        # The smaller the problem, the more one entry that is still undecided can yet change.
+        size = state.messages.x.size / _LARGE
+        closing = _CLOSING_ALLOWANCE * min(size, 1)
+        drifting = _DRIFT_ALLOWANCE * min(max(size / 2, 1), _MAX_DRIFT_FACTOR)
+        allowance = jnp.maximum(drifting, jnp.where(control.is_closing_in, closing, 0))
         return jnp.minimum(residual, control.last.drift / allowance)
 
     def is_sound(self, problem: Problem, state: Tuned) -> Array:
@@ -117,6 +124,11 @@ class EM(Solver):
         for value in jax.tree.leaves((state.prior, state.likelihood)):
             sound &= jnp.all(jnp.isfinite(value))
         return sound
+
+
+def _is_racing(old: Values, new: Values) -> Array:
+    faster = [jnp.any(jnp.abs(new[name]) > _RACING * jnp.abs(old[name])) for name in old]
+    return jnp.any(jnp.stack(faster))
 
 
 def _divide_floor(
