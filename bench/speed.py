@@ -77,6 +77,24 @@ def batch() -> None:
     report("1000 of 250 by 500", runs, xs, repeats=1)
 
 
+def probit_step(m: int = 2000, n: int = 1000, steps: int = 100) -> None:
+    A, z, _ = draw(m, n)
+    cases = {
+        "Gaussian": (z, jamp.likelihoods.Gaussian(1e-4)),
+        "probit": (np.sign(z), jamp.likelihoods.Probit(1e-4)),
+    }
+
+    @jax.jit
+    def run(A: jax.Array, y: jax.Array, likelihood: Any) -> jax.Array:
+        prior = jamp.priors.BernoulliGaussian(0.1, var=1.0)
+        return jamp.solve(A, y, prior, likelihood, jamp.GAMP(), steps=steps, tol=0).x
+
+    runs = {k: functools.partial(run, *jax.device_put((A, *case))) for k, case in cases.items()}
+    seconds = race(runs, repeats=5)
+    for name, value in seconds.items():
+        print(f"{name} step: {1e3 * value / steps:.3f} ms, {value / seconds['Gaussian']:.2f} times")
+
+
 def first_call(name: str, m: int, n: int) -> tuple[float, float]:
     """Seconds, compiling included, and the rise in peak memory in copies of A."""
     A, y, _ = draw(m, n)
@@ -97,6 +115,7 @@ def main() -> None:
     single(1000, 2000, repeats=15)
     single(4000, 8000, repeats=3)
     batch()
+    probit_step()
 
 
 if __name__ == "__main__":

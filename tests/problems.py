@@ -4,6 +4,7 @@ import numpy as np
 
 import jamp
 from bench import families
+from bench.nonlinear import normal
 from jamp import likelihoods, priors
 
 M, N = 150, 300
@@ -28,12 +29,6 @@ def db(ratio):
     return 10 * np.log10(np.asarray(ratio, float))
 
 
-def normal(rng, shape, is_complex=False):
-    if is_complex:
-        return (rng.standard_normal(shape) + 1j * rng.standard_normal(shape)) / np.sqrt(2)
-    return rng.standard_normal(shape)
-
-
 def sparse(rng, shape, rate=0.1, is_complex=False):
     return (rng.random(shape) < rate) * normal(rng, shape, is_complex)
 
@@ -49,4 +44,5 @@ SOLVERS = {
     "VAMP": jamp.VAMP(),
     "VAMP-products": jamp.VAMP(factorize=False),
     "VAMP-entrywise": jamp.VAMP(exact_variances=True),
+    "RelaxedBP": jamp.RelaxedBP(),
 }

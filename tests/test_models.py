@@ -1,7 +1,6 @@
-"""Priors, the likelihood and denoisers, against exact values."""
+"""Priors, likelihoods and denoisers, against exact values."""
 
 import json
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +9,11 @@ import pytest
 from scipy import optimize
 
 import jamp
-from jamp import denoisers, likelihoods, priors
+from bench import moments
+from jamp import denoisers, likelihoods, priors, testing
 from tests.problems import normal
 
-ROWS = json.loads((Path(__file__).parent / "data/moments.json").read_text())
-EPS = np.finfo(np.float32).eps
+ROWS = json.loads(moments.ROWS.read_text())
 
 PRIORS = {
     "gaussian": priors.Gaussian(0.3, 2.0),
@@ -23,32 +22,137 @@ PRIORS = {
 }
 
 
-@jax.jit
-def evaluate(model, y, r, var):
-    given = () if y is None else (y,)
-
-    def outputs(var):
-        return *model.posterior(*given, r, var)[:2], model.log_evidence(*given, r, var)
-
-    return outputs(var), jax.grad(lambda var: sum(v.real for v in outputs(var)))(var)
+def assert_exact(row, model=None):
+    errors = moments.errors(row, model)
+    assert max(errors.mean, errors.var) < 0.01, (row, errors)
+    assert errors.log_evidence < 1e-3, (row, errors)
+    assert errors.finite_gradients, row
 
 
 @pytest.mark.parametrize("kind", sorted({row["kind"] for row in ROWS}))
 def test_moments_match_the_reference(kind):
-    def number(value):
-        return complex(*value) if kind.endswith("complex") and isinstance(value, list) else value
-
-    family = {"gaussian": likelihoods.Gaussian, "gaussian_mixture": priors.GaussianMixture}
     for row in (row for row in ROWS if row["kind"] == kind):
-        params = {name: number(value) for name, value in row["params"].items()}
-        model = family.get(kind, priors.BernoulliGaussian)(**params)
-        r, mean = number(row["mean_in"]), number(row["mean"])
-        (found, var, log_z), slope = evaluate(model, row.get("y"), np.array(r), row["var_in"])
-        rounding = 4 * EPS * max(abs(r), abs(mean))
-        assert abs(complex(found) - mean) <= 0.01 * row["var"] ** 0.5 + rounding, row
-        assert float(var) == pytest.approx(row["var"], rel=0.01, abs=1e-36), row
-        assert float(log_z) == pytest.approx(row["log_z"], rel=1e-4, abs=1e-3), row
-        assert np.isfinite(slope), row
+        assert_exact(row)
+
+
+DENSITIES = {
+    "laplace": (priors, lambda x, scale: -jnp.abs(x) / scale),
+    "uniform": (priors, lambda x, low, high: jnp.where((low <= x) & (x <= high), 0, -jnp.inf)),
+    "logistic": (likelihoods, lambda y, z, scale: jax.nn.log_sigmoid(y * z / scale)),
+    "laplace_noise": (likelihoods, lambda y, z, scale: -abs(y - z) / scale - jnp.log(2 * scale)),
+}
+
+
+@pytest.mark.parametrize("kind", DENSITIES)
+def test_a_log_density_gives_the_reference_moments(kind):
+    family, fn = DENSITIES[kind]
+    for row in (row for row in ROWS if row["kind"] == kind):
+        assert_exact(row, family.LogDensity(fn, **row["params"]))
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [priors.Laplace(0.7), priors.LogDensity(lambda x: -jnp.abs(x) / 0.7)],
+    ids=["Laplace", "LogDensity"],
+)
+def test_circular_laws_match_a_sum_over_the_plane(prior):
+    r, var = np.array([0, 0.3 - 0.2j, 4j, -1 + 1j]), np.array([0.5, 0.02, 1, 30])
+    axis = np.linspace(-12, 12, 801)
+    x = (axis[:, None] + 1j * axis).reshape(-1, 1)
+    weights = np.exp(-np.abs(x) / 0.7 - np.abs(x - r) ** 2 / var) / (2 * np.pi**2 * 0.7**2 * var)
+    mean = (weights * x).sum(0) / weights.sum(0)
+    spread = (weights * np.abs(x - mean) ** 2).sum(0) / weights.sum(0)
+    posterior, evidence = jax.jit(lambda: (prior.posterior(r, var), prior.log_evidence(r, var)))()
+    np.testing.assert_allclose(posterior.mean, mean, atol=1e-3)
+    np.testing.assert_allclose(posterior.var, spread, rtol=2e-3)
+    np.testing.assert_allclose(evidence, np.log(weights.sum(0) * 0.03**2), atol=2e-3)
+
+
+CHECKED_PRIORS = {
+    **{name: (prior, complex) for name, prior in PRIORS.items()},
+    "laplace": (priors.Laplace(0.7), float),
+    "complex laplace": (priors.Laplace(0.4), complex),
+    "exponential": (priors.BernoulliExponential(0.3, 1.0), float),
+    "discrete": (priors.Discrete([-1, 0, 2j], [0.2, 0.5, 0.3]), complex),
+    "uniform": (priors.Uniform(-1, 2), float),
+    "group": (priors.GroupSparse(0.3, var=0.1), float),
+    "density": (priors.LogDensity(lambda x: -3 * jnp.log1p(x**2)), float),
+    "soft threshold": (denoisers.SoftThreshold(weight=1.0), float),
+    "complex soft threshold": (denoisers.SoftThreshold(), complex),
+}
+
+CHECKED_LIKELIHOODS = {
+    "gaussian": (likelihoods.Gaussian(0.1), {"dtype": complex}),
+    "laplace": (likelihoods.Laplace(0.3), {}),
+    "mixture": (likelihoods.GaussianMixture([0.9, 0.1], [0, 1], [0.01, 10]), {"dtype": complex}),
+    "probit": (likelihoods.Probit(0.1), {"dtype": complex}),
+    "logistic": (likelihoods.Logistic(0.5), {"dtype": complex}),
+    "quantized": (likelihoods.Quantized([-1, 0, 1], 0.01), {"dtype": complex}),
+    "poisson": (likelihoods.Poisson(), {"mean": 6.0}),
+    "poisson log": (likelihoods.Poisson("log"), {}),
+    "magnitude": (likelihoods.Magnitude(0.05), {}),
+    "complex magnitude": (likelihoods.Magnitude(0.05), {"dtype": complex}),
+    "density": (likelihoods.LogDensity(lambda y, z: -3 * jnp.log1p((y - z) ** 2)), {}),
+    "labels": (likelihoods.LogDensity(lambda y, z: -jax.nn.softplus(-y * z), outcomes=[-1, 1]), {}),
+}
+
+
+@pytest.mark.parametrize("name", CHECKED_PRIORS)
+def test_built_in_denoisers_pass_the_public_check(name):
+    denoiser, dtype = CHECKED_PRIORS[name]
+    testing.check_denoiser(denoiser, dtype=dtype)
+
+
+@pytest.mark.parametrize("name", CHECKED_LIKELIHOODS)
+def test_built_in_likelihoods_pass_the_public_check(name):
+    likelihood, options = CHECKED_LIKELIHOODS[name]
+    testing.check_likelihood(likelihood, **options)
+
+
+def test_the_public_checks_catch_mistakes():
+    class Unnormalised(priors.Gaussian):
+        def log_evidence(self, r, var):
+            return super().log_evidence(r, var) + 1
+
+    class Deviation(likelihoods.Gaussian):
+        def sample(self, key, z):
+            return z + self.value("noise_var", z.dtype) * jax.random.normal(key, z.shape)
+
+    class Negated(likelihoods.Gaussian):
+        def log_evidence(self, y, p, var):
+            return -super().log_evidence(y, p, var)
+
+    with pytest.raises(AssertionError, match="normalised"):
+        testing.check_denoiser(Unnormalised(var=1.0))
+    with pytest.raises(AssertionError, match="finite"):
+        testing.check_denoiser(lambda r, var: jnp.sqrt(r))
+    with pytest.raises(AssertionError, match="own samples"):
+        testing.check_likelihood(Deviation(0.2))
+    with pytest.raises(AssertionError, match="slope of log_evidence"):
+        testing.check_likelihood(Negated(0.2))
+
+
+def test_likelihood_scores_survive_a_tiny_variance():
+    """They tend to the slope and curvature of the log density."""
+    cases = [
+        (likelihoods.Poisson(), 3.0, 2.0, 0.5, 0.75),
+        (likelihoods.Poisson("log"), 3.0, 0.0, 2.0, 1.0),
+        (likelihoods.Poisson("log", approximate=True), 3.0, 0.0, 2.0, 1.0),
+        (likelihoods.Logistic(2.0), 1.0, 0.0, 0.25, 1 / 16),
+        (likelihoods.LogDensity(lambda y, z: -((y - z) ** 4)), 1.0, 0.5, 0.5, 3.0),
+    ]
+    for model, y, p, score, curvature in cases:
+        found = jax.jit(lambda y, p, model=model: model.posterior(y, p, 1e-8))(y, p)
+        np.testing.assert_allclose([found.score, found.curvature], [score, curvature], rtol=2e-3)
+
+
+def test_the_laplace_approximation_is_close_for_large_counts_only():
+    y, p, var = np.array([200.0, 0]), np.array([190.0, -4]), np.array([100.0, 1])
+    exact, rough = (
+        jax.jit(likelihoods.Poisson(approximate=a).posterior)(y, p, var) for a in (False, True)
+    )
+    np.testing.assert_allclose([rough.mean[0], rough.var[0]], [exact.mean[0], exact.var[0]], 5e-3)
+    assert rough.var[1] > 10 * exact.var[1]
 
 
 @pytest.mark.usefixtures("float64")
@@ -139,6 +243,14 @@ def test_a_probe_sees_the_jumps_of_a_hard_threshold(is_complex):
         (lambda: likelihoods.Gaussian(np.inf), "noise_var"),
         (lambda: jax.jit(lambda: likelihoods.Gaussian(-1.0))(), "noise_var"),
         (lambda: priors.BernoulliGaussian(var=1.0).sample(jax.random.key(0), (3,)), "rate"),
+        (lambda: priors.Uniform(1, 0), "low"),
+        (lambda: priors.Discrete([0, 1], [0.2, 0.3, 0.5]), "probs"),
+        (lambda: priors.Discrete([0, 1], [0.2, 0.3]), "probs must sum"),
+        (lambda: priors.LogDensity(lambda x: -x * x, width=1.0), "does not take"),
+        (lambda: priors.Uniform(0, 1)(1j, 1.0), "real x"),
+        (lambda: likelihoods.Quantized([1, 0]), "edges"),
+        (lambda: likelihoods.Poisson("exp"), "link"),
+        (lambda: denoisers.SoftThreshold(weight=1, alpha=1), "either"),
         (lambda: jamp.GAMP(damping=0), "damping"),
     ],
 )

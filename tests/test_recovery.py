@@ -8,11 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import linalg
-from sklearn.linear_model import LassoCV, RidgeCV
 
 import jamp
-from bench import families
+from bench import families, small
 from jamp import likelihoods, operators, priors
 from tests.problems import db, distance, draw, normal, sparse, true_model
 
@@ -162,22 +160,10 @@ def test_clutter_under_fourier_measurements_is_kept_as_signal():
     assert distance(jamp.solve(A, y).x, x) < 1.02 * best < 0.9 * distance(A.H @ y, x)
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("correlation", [0, 0.9])
 @pytest.mark.parametrize("non_zeros", [5, 50])
 def test_small_problems_keep_up_with_cross_validation(correlation, non_zeros):
-    peers = RidgeCV(np.logspace(-5, 2, 20), fit_intercept=False), LassoCV(fit_intercept=False)
-    errors = []
-    for seed in range(9):
-        rng = np.random.default_rng(seed)
-        A = families.iid(rng, 30, 50) @ linalg.cholesky(
-            linalg.toeplitz(correlation ** np.arange(50))
-        )
-        x = normal(rng, 50) * (rng.permutation(50) < non_zeros)
-        y = A @ x + 0.1 * np.std(A @ x) * normal(rng, 30)
-        estimates = [np.asarray(jamp.solve(A, y).x), *(peer.fit(A, y).coef_ for peer in peers)]
-        errors.append([families.nmse_db(estimate, x) for estimate in estimates])
-    ours, *theirs = np.median(errors, axis=0)
+    ours, *theirs = small.median_errors(correlation, non_zeros, seeds=9)
     assert ours < min(theirs) + 1
 
 

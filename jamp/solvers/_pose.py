@@ -19,7 +19,7 @@ from jamp.operators._survey import outline
 from jamp.operators._views import RealInput, Weighted, split_parts
 from jamp.solvers._columns import over_columns, stacked
 from jamp.solvers._problem import Problem, Units, declares_units, is_valid, unscheduled
-from jamp.solvers._request import Request
+from jamp.solvers._request import Request, full_mask
 
 _NOISELESS_WEIGHT = 1e4
 
@@ -69,7 +69,7 @@ def pose(request: Request) -> tuple[Problem, Array]:
         isinstance(unscheduled(likelihood), likelihoods.Gaussian),
     )
     is_stacked = request.real_x and not is_gaussian
-    seen = jnp.ones(y.shape, bool) if mask is None else request.full_mask
+    seen = full_mask(mask, y.shape)
     valid = jnp.all(jnp.isfinite(y) | ~seen) & is_valid(prior) & is_valid(likelihood)
     prior, likelihood = (_changed(m, Parametric.sanitised) for m in (prior, likelihood))
     if columns:

@@ -9,14 +9,14 @@ import numpy as np
 from jax import Array
 
 from jamp import likelihoods, priors
-from jamp._engine import PerStep, at_step
+from jamp._engine import PerStep
 from jamp._numerics.arrays import Shape, broadcasts_to, complex_dtype, real_dtype
 from jamp._numerics.convert import as_mask, as_numbers, floating_dtype, to_device
 from jamp._parameters import Learn, numbers_in
 from jamp.denoisers import as_denoiser
 from jamp.operators import Operator, as_operator
-from jamp.solvers._columns import check_parameter_shapes, for_column
-from jamp.solvers._problem import is_valid, unscheduled
+from jamp.solvers._columns import check_parameter_shapes
+from jamp.solvers._problem import unscheduled
 from jamp.solvers._solution import Checkpoint, Solution
 from jamp.solvers.em import learned
 
@@ -49,11 +49,6 @@ class Request(NamedTuple):
         return real_dtype(self.y.dtype) if self.real_x else self.y.dtype
 
     @property
-    def full_mask(self) -> Array:
-        mask = jnp.asarray(True if self.mask is None else self.mask)
-        return jnp.broadcast_to(mask[(..., *[None] * (self.y.ndim - mask.ndim))], self.y.shape)
-
-    @property
     def is_white(self) -> bool:
         """Whether the noise is Gaussian and of one variance, once row weights have whitened it.
         Coupled columns share those weights, so they get none for it."""
@@ -67,6 +62,12 @@ class Request(NamedTuple):
         stepwise = scheduled or isinstance(model.noise_var, PerStep)
         shape = np.shape(numbers_in(model.noise_var))[stepwise:]
         return broadcasts_to(shape, (1,) * len(shape) + self.columns)
+
+
+def full_mask(mask: Any, shape: Shape) -> Array:
+    """The mask for each entry of y, from one that its columns may share."""
+    mask = jnp.asarray(True if mask is None else mask)
+    return jnp.broadcast_to(mask.reshape(mask.shape + (1,) * (len(shape) - mask.ndim)), shape)
 
 
 def make_request(
@@ -204,36 +205,3 @@ def _resumed(model: Any, earlier: Any) -> Any:
     blank = dict.fromkeys(model.specs())
     same_form = eqx.tree_equal(model.with_values(blank), earlier.with_values(blank))
     return resumed if same_form else model
-
-
-def invalid_input(request: Request) -> str:
-    """Why a concrete request got the status INVALID_INPUT."""
-    y = np.asarray(request.y)
-    mask = np.asarray(request.full_mask)
-    too_large = f"NaN, infinity, or numbers too large for {y.dtype}"
-    if not np.all(np.isfinite(y) | ~mask):
-        return f"y is not finite: it holds {too_large}. Leave missing values out with mask="
-    if not np.all(np.any(mask, axis=tuple(range(len(request.A.output_shape))))):
-        return "mask leaves no measurement: True means observed"
-    if not all(np.all(np.isfinite(leaf)) for leaf in jax.tree.leaves(request.start)):
-        return f"init is not finite: it holds {too_large}"
-    if not np.all(np.isfinite(request.A @ np.ones(request.A.input_shape))):
-        return f"A is not finite: it holds {too_large}"
-    for name, model in (("prior", request.prior), ("likelihood", request.likelihood)):
-        if not is_valid(model):
-            return f"a parameter of the {name} is outside its range in {y.dtype}"
-    entries, columns = request.A.output_shape, request.columns
-    for index in np.ndindex(columns):
-        model = (
-            for_column(request.likelihood, entries, columns, *index)
-            if index
-            else request.likelihood
-        )
-        model, values = at_step(model, 0), np.where(mask, y, np.nan)[(..., *index)]
-        if (wrong := np.asarray(model.out_of_range(jnp.asarray(values)))).any():
-            place = tuple(int(k) for k in (*np.argwhere(wrong)[0], *index))
-            return (
-                f"y{list(place)} is {np.real_if_close(y[place]):g}, but "
-                f"{type(model).__name__} takes {model.expects}"
-            )
-    return f"A is zero wherever y is observed, or too small for {y.dtype}: y says nothing about x"

@@ -16,8 +16,9 @@ from jamp.operators._matrices import as_sparse
 from jamp.solvers._attempt import Settings
 from jamp.solvers._columns import across_columns
 from jamp.solvers._default import run_solvers
+from jamp.solvers._invalid import invalid_input, require_in_range
 from jamp.solvers._messages import MessagePassing
-from jamp.solvers._request import Request, invalid_input, make_request
+from jamp.solvers._request import Request, make_request
 from jamp.solvers._solution import Checkpoint, Solution
 from jamp.solvers.em import filled
 from jamp.solvers.relaxed_bp import RelaxedBP
@@ -77,6 +78,7 @@ def solve(
         raise ValueError(f'gradient must be "unroll", not {gradient!r}')
     A = as_sparse(A) if isinstance(solver, RelaxedBP) else A
     request = make_request(A, y, prior, likelihood, mask, dtype, key, init)
+    require_in_range(request)
     settings = _settings(request, solver, steps, tol, save, progress)
 
     # Outside a trace, a fallback compiles only if it is needed. Inside one, all compile as one.
