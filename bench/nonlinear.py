@@ -35,9 +35,10 @@ def fixed_energy(rng: Generator, n: int, rate: float, is_complex: bool = False) 
 def error(solution: jamp.Solution, x: np.ndarray, up_to: str = "") -> float:
     """After the best "scale" or "phase", if the data cannot fix that."""
     estimate = np.asarray(solution.x, complex)
-    overlap = np.vdot(estimate, x)
-    factors = {"": 1, "scale": overlap / np.vdot(estimate, estimate), "phase": np.sign(overlap)}
-    return nmse_db(factors[up_to] * estimate, x)
+    if up_to:
+        overlap = np.vdot(estimate, x)
+        estimate *= np.sign(overlap) if up_to == "phase" else overlap / np.vdot(estimate, estimate)
+    return nmse_db(estimate, x)
 
 
 def one_bit(rng: Generator, ratio: int, family: Family = iid, n: int = 1000) -> Errors:

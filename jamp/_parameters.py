@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from jamp._engine import PerStep, at_step
-from jamp._numerics.arrays import complex_dtype, real_dtype, times
+from jamp._numerics.arrays import complex_dtype, real_dtype, safe_sqrt, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_numbers, replaced
 
@@ -164,9 +164,10 @@ class Parametric(eqx.Module):
         for name in names:
             units, value = self.specs()[name].units, numbers_in(getattr(self, name))
             if units > 0 and value is not None:
-                sizes = jnp.where(jnp.isfinite(value), jnp.abs(value), 0) ** (1 / units)
+                sizes = jnp.abs(jnp.where(jnp.isfinite(value), value, 0))
+                sizes = safe_sqrt(sizes) if units == 2 else sizes
                 size = jnp.maximum(size, jnp.mean(sizes).astype(size.dtype))
-        return jax.lax.stop_gradient(size)
+        return size
 
     def is_valid(self) -> Array:
         """Whether every parameter is in its domain; traced ones could not be checked earlier."""

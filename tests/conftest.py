@@ -17,8 +17,19 @@ def float64():
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _share_executables(tmp_path_factory, worker_id):
+    """Between the files and workers of this one run."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder if worker_id == "master" else folder.parent
+    jax.config.update("jax_compilation_cache_dir", str(folder / "executables"))
+
+
 @pytest.fixture(autouse=True, scope="module")
-def _free_executables():
-    """Hundreds of compiled solves would exhaust the memory maps of one process."""
+def _per_file(request):
+    """A file of small problems compiles without optimising. Executables are freed after each,
+    since hundreds of them would exhaust the memory maps of one process."""
+    is_small = request.node.get_closest_marker("small") is not None
+    jax.config.update("jax_disable_most_optimizations", is_small)
     yield
     jax.clear_caches()

@@ -11,6 +11,8 @@ from bench.families import gap_db
 from jamp import denoisers, likelihoods, priors
 from tests.problems import SOLVERS, distance, draw, ridge, true_model
 
+pytestmark = pytest.mark.small
+
 every_solver = pytest.mark.parametrize("solver", SOLVERS.values(), ids=SOLVERS)
 single_solvers = pytest.mark.parametrize(
     "solver", list(SOLVERS.values())[1:], ids=list(SOLVERS)[1:]

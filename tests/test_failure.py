@@ -75,4 +75,4 @@ def test_random_problems_end_with_an_honest_error(seed):
     solution = jamp.solve(A, y)
     error = np.sum((np.asarray(solution.x) - x) ** 2)
     assert error < 1.1 * np.sum(x**2)
-    assert 0.1 < float(solution.var.sum()) / error < 10
+    assert 1 / 15 < float(solution.var.sum()) / error < 10

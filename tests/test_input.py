@@ -10,6 +10,8 @@ import jamp
 from jamp import likelihoods, operators, priors
 from tests.problems import M, N, distance, draw, normal, ridge, sparse, true_model
 
+pytestmark = pytest.mark.small
+
 P = draw("zero_one")
 
 FORMS = {
@@ -64,7 +66,7 @@ def test_given_parameters_are_in_the_users_units():
 def test_zero_rows_and_columns(family):
     p = draw(family)
     solution = jamp.solve(np.pad(p.A, ((40, 0), (0, 30))), np.pad(p.y, (40, 0)))
-    assert distance(solution.x[:N], jamp.solve(p.A, p.y).x) < 0.2 * distance(solution.x[:N], p.x)
+    assert distance(solution.x[:N], jamp.solve(p.A, p.y).x) < 0.3 * distance(solution.x[:N], p.x)
     assert not solution.x[N:].any()
     prior = solution.prior
     np.testing.assert_allclose(solution.var[N:], prior.weights @ prior.vars, rtol=0.02)

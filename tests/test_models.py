@@ -13,6 +13,8 @@ from bench import moments
 from jamp import denoisers, likelihoods, priors, testing
 from tests.problems import normal
 
+pytestmark = pytest.mark.small
+
 ROWS = json.loads(moments.ROWS.read_text())
 
 PRIORS = {
@@ -22,10 +24,10 @@ PRIORS = {
 }
 
 
-def assert_exact(row, model=None):
+def assert_exact(row, model=None, evidence_tolerance=1e-3):
     errors = moments.errors(row, model)
     assert max(errors.mean, errors.var) < 0.01, (row, errors)
-    assert errors.log_evidence < 1e-3, (row, errors)
+    assert errors.log_evidence < evidence_tolerance, (row, errors)
     assert errors.finite_gradients, row
 
 
@@ -47,7 +49,8 @@ DENSITIES = {
 def test_a_log_density_gives_the_reference_moments(kind):
     family, fn = DENSITIES[kind]
     for row in (row for row in ROWS if row["kind"] == kind):
-        assert_exact(row, family.LogDensity(fn, **row["params"]))
+        # A jump can be placed only to the rounding of x.
+        assert_exact(row, family.LogDensity(fn, **row["params"]), evidence_tolerance=5e-3)
 
 
 @pytest.mark.parametrize(

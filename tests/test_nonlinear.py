@@ -2,6 +2,7 @@
 
 import functools
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -68,6 +69,15 @@ def test_labels_come_in_three_forms_and_x_has_unit_norm_in_any_units():
         assert float(jnp.linalg.norm(again.x)) == pytest.approx(1, rel=1e-5)
 
 
+@pytest.mark.parametrize("noise_var", [None, 0.01])
+def test_signs_of_a_whole_spectrum_settle_although_noise_looks_like_signal(noise_var):
+    rng = np.random.default_rng(0)
+    x = fixed_energy(rng, 2048, 0.015, is_complex=True)
+    u = np.fft.fft(x, norm="ortho") + 0.02 * normal(rng, 2048, is_complex=True)
+    y, model = np.sign(u.real) + 1j * np.sign(u.imag), likelihoods.Probit(noise_var)
+    assert error(jamp.solve(jamp.operators.Fourier(2048), y, None, model), x, "scale") < -20
+
+
 def test_a_given_noise_fixes_the_scale_of_a_learned_prior():
     rng, A, x = problem(m=3000)
     y = 50 * A @ x + 2 * normal(rng, 3000) > 0
@@ -99,7 +109,7 @@ def cauchy(y, z, scale):
 )
 def test_a_scale_is_learned(truth, learned):
     _, A, x = problem(m=1500)
-    y = jax.jit(truth.sample)(jax.random.key(0), A @ x)
+    y = eqx.filter_jit(truth.sample)(jax.random.key(0), A @ x)
     solution = jamp.solve(A, y, priors.BernoulliGaussian(0.1, var=1.0), learned, jamp.GAMP())
     assert float(solution.likelihood.scale) == pytest.approx(float(truth.scale), rel=0.15)
     assert distance(solution.x, x) < 0.25

@@ -14,6 +14,8 @@ import scipy.sparse
 from jamp import ensembles, operators, testing
 from tests.problems import distance, normal, ridge
 
+pytestmark = pytest.mark.small
+
 rng = np.random.default_rng(0)
 WIDE, TALL = normal(rng, (7, 12)), normal(rng, (15, 12), is_complex=True)
 MASK = rng.random((3, 4)) < 0.6

@@ -4,6 +4,7 @@ import functools
 import math
 import re
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -41,7 +42,7 @@ def test_every_prior_learns_its_parameters(truth, learned):
     rng = np.random.default_rng(0)
     A, x = (
         families.iid(rng, 1500, 1000),
-        jax.jit(truth.sample, static_argnums=1)(jax.random.key(0), (1000,)),
+        eqx.filter_jit(truth.sample)(jax.random.key(0), (1000,)),
     )
     y = A @ np.asarray(x) + 0.1 * normal(rng, 1500)
     found = jamp.solve(A, y, learned, solver=jamp.GAMP()).prior

@@ -2,7 +2,7 @@
 
 import jax
 from jax import Array
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 
 class ProgressBar:

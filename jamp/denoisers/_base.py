@@ -1,8 +1,9 @@
 """What every denoiser provides."""
 
 import abc
+import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -11,6 +12,8 @@ from jax import Array
 
 from jamp._numerics.arrays import abs2, real_dtype, times
 from jamp._numerics.convert import as_pytree_function
+
+Result = TypeVar("Result")
 
 _PROBE_STEP = 0.1
 
@@ -97,3 +100,15 @@ def as_denoiser(value: Any) -> Denoiser:
             f"function (r, var) -> x; not {value!r}"
         )
     return _FunctionDenoiser(as_pytree_function(value))
+
+
+def compiled(method: Callable[..., Result]) -> Callable[..., Result]:
+    """For a model's method of arrays that has a loop in it, which outside `jit` would be compiled
+    again at every call."""
+    jitted = eqx.filter_jit(method)
+
+    @functools.wraps(method)
+    def call(self: Any, *arrays: Any, **named: Any) -> Result:
+        return jitted(self, *map(jnp.asarray, arrays), **jax.tree.map(jnp.asarray, named))
+
+    return call

@@ -15,7 +15,7 @@ from jamp._numerics.bells import Expansion, Tilted, tilt
 from jamp._numerics.tails import Cell, cell, half_line
 from jamp._parameters import NON_NEGATIVE, POSITIVE, UNBOUNDED, Learn, numbers_in, parameter
 from jamp.denoisers import Posterior
-from jamp.denoisers._base import observation
+from jamp.denoisers._base import compiled, observation
 from jamp.likelihoods._base import (
     START_SNR,
     Likelihood,
@@ -48,6 +48,7 @@ class Labelled(Likelihood):
         """Whether anything but the noise level would tell z from a multiple of it."""
         return False
 
+    @compiled
     def _by_parts(self, y: Array, p: Array, var: Array) -> tuple[Posterior, Array]:
         y, p, var, level = measurement(y, p, var, self.given(self.level))
         share = 1 / len(_parts(p))

@@ -15,7 +15,7 @@ from jamp._numerics.arrays import times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_floating
 from jamp.denoisers import Posterior
-from jamp.denoisers._base import observation
+from jamp.denoisers._base import compiled, observation
 from jamp.likelihoods._base import Likelihood, measurement
 from jamp.priors._density import Function, Nodes, Tilt, UserDensity, ascend, is_circular
 
@@ -59,6 +59,7 @@ class LogDensity(UserDensity, Likelihood):
         landmarks = jnp.stack([mark, -mark, 0 * mark])
         return Tilt.of(self._about(y, centre), p - centre, var, landmarks), y, centre
 
+    @compiled
     def posterior(self, y: Array, p: Array, var: Array) -> Posterior:
         tilt, y, centre = self._tilt(y, p, var)
         posterior = tilt.posterior(self._about(y, centre))
@@ -68,6 +69,7 @@ class LogDensity(UserDensity, Likelihood):
         log_f = self._about(y, centre)
         return (tilt.nodes.pruned(log_f) if prune else tilt.nodes).log_integral(log_f)
 
+    @compiled
     def log_evidence(self, y: Array, p: Array, var: Array) -> Array:
         return self._log_evidence(*self._tilt(y, p, var), prune=True)
 
@@ -88,6 +90,7 @@ class LogDensity(UserDensity, Likelihood):
         points = z[None] + rule.nodes.astype(z.dtype)
         return rule, Nodes(points, rule.log_weights + log_ring(rule.nodes))
 
+    @compiled
     def sample(self, key: Array, z: Array) -> Array:
         z, _ = observation(z, 0.0)
         log_f = jax.vmap(lambda y: self.log_density(jnp.broadcast_to(y, z.shape), z))

@@ -12,7 +12,7 @@ from jax.scipy.special import gammaln, xlogy
 from jamp._numerics.bells import Expansion, Tilted, tilt
 from jamp._numerics.tails import above
 from jamp.denoisers import Posterior
-from jamp.denoisers._base import observation
+from jamp.denoisers._base import compiled, observation
 from jamp.likelihoods._additive import Laplace
 from jamp.likelihoods._base import Likelihood, measurement
 
@@ -125,6 +125,7 @@ class Poisson(Likelihood):
         if self.link not in ("identity", "log"):
             raise ValueError(f'Poisson\'s link must be "identity" or "log", not {self.link!r}')
 
+    @compiled
     def _infer(self, y: Array, p: Array, var: Array) -> Tilted:
         y, p, var = measurement(y, p, var)
         self.check(y, p.dtype)

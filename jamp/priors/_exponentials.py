@@ -14,7 +14,7 @@ from jamp._numerics.convert import as_shape
 from jamp._numerics.tails import LOG_ROOT_2PI, above
 from jamp._parameters import FRACTION, POSITIVE, numbers_in, parameter
 from jamp.denoisers import Posterior
-from jamp.denoisers._base import observation
+from jamp.denoisers._base import compiled, observation
 from jamp.priors._base import Prior, either, fitted_rate, real_only
 
 
@@ -97,6 +97,7 @@ class Laplace(Prior):
     def __init__(self, scale: Any = None) -> None:
         self._declare(scale=scale)
 
+    @compiled
     def _infer(self, r: Array, var: Array) -> tuple[Posterior, Array, Array]:
         r, var, scale = observation(r, var, self.given("scale"))
         return (_circular if jnp.iscomplexobj(r) else _two_sided)(r, var, scale)

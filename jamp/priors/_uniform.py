@@ -14,7 +14,7 @@ from jamp._numerics.convert import as_shape
 from jamp._numerics.tails import LOG_ROOT_2PI, Cell, cell
 from jamp._parameters import REAL, numbers_in, parameter
 from jamp.denoisers import Posterior
-from jamp.denoisers._base import observation
+from jamp.denoisers._base import compiled, observation
 from jamp.priors._base import Prior, real_only
 
 
@@ -43,6 +43,7 @@ class Uniform(Prior):
         ordered = len(bounds) < 2 or jnp.all(jnp.less(*jnp.broadcast_arrays(*bounds)))
         return super().is_valid() & ordered
 
+    @compiled
     def _infer(self, r: Array, var: Array) -> tuple[Cell, Array, Array]:
         r, var, low, high = observation(r, var, self.given("low"), self.given("high"))
         real_only(self, r.dtype)

@@ -13,7 +13,7 @@ _MIN_CEILING = 0.05
 _SETTLED = 1e-4  # under this residual, a lack of progress is only rounding
 _STRUGGLE = 1e-3  # a mean square move of r that is more than parameters drifting
 _BRISK, _STEADY, _STREAK = 0.6, 0.03, 3
-_UPHEAVAL = 0.8
+_UPHEAVAL = 1.05  # leaving x = 0 counts as 1
 _BLOW_UP = 1e8
 
 
@@ -36,10 +36,11 @@ class Step(NamedTuple):
         distance, size, error = energy(move) / n, energy(new.x), total(new.var)
         change = energy(new.x - old.x) / damping**2 - 16 * resolution(size.dtype) * size
         change = jnp.maximum(change, 0)
-        # While a threshold holds x at zero, only r shows whether the run has ended.
         residual = jnp.sqrt(ratio(change, jnp.minimum(size, 1e4 * error), jnp.sign(change)))
-        residual = jnp.where(size > 0, residual, jnp.sqrt(distance))
         level = n / total(precision)
+        # While a threshold holds x at zero, only r and its level show whether the run has ended.
+        unrest = jnp.sqrt(distance) + jnp.abs(level / old.control.last.level - 1) / damping
+        residual = jnp.where(size > 0, residual, unrest)
         drift = jnp.sqrt(change / jnp.maximum(jnp.minimum(size, error), level))
         # From a prior far too narrow, x is void too, but on its way up.
         drift = jnp.where(size > (1 + 0.1 * damping) * energy(old.x), 1, drift)

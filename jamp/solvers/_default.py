@@ -21,6 +21,7 @@ from jamp.solvers.relaxed_bp import RelaxedBP
 from jamp.solvers.vamp import VAMP
 
 _TINY = 2**14  # entries of A under which no test could tell iid from not, and VAMP is cheap
+_FEW = 5  # measurements under which there is nothing to audit
 _STRAIN = 10  # stalls that show a solver's picture of A to be off
 
 
@@ -58,6 +59,8 @@ def _is_strained(solution: Solution, settings: Settings) -> Any:
 def _can_mislead(request: Request) -> bool:
     """Whether there can be wrong fixed points that are measured against a posterior. A Gaussian
     model has only the right one."""
+    if request.A.shape[0] < _FEW:
+        return False
     is_bayesian = isinstance(request.prior, Prior) and schedule_length(request) is None
     return is_bayesian and not (request.is_white and isinstance(request.prior, Gaussian))
 

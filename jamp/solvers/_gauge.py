@@ -1,6 +1,6 @@
 """What the data cannot fix: the scale of x under signs, and its phase under magnitudes.
 
-A run holds the power of x, or it would drift along that scale and never settle. A given
+A run holds the power of A x, or it would drift along that scale and never settle. A given
 noise level is then stretched instead, and at the end x is scaled so that it is as given again.
 """
 

@@ -10,7 +10,16 @@ import numpy as np
 from jax import Array
 
 from jamp._engine import PerStep, Solver
-from jamp._numerics.arrays import energy, ratio, real_dtype, resolution, safe_sqrt, times, total
+from jamp._numerics.arrays import (
+    abs2,
+    energy,
+    ratio,
+    real_dtype,
+    resolution,
+    safe_sqrt,
+    times,
+    total,
+)
 from jamp._numerics.batching import is_traced, select
 from jamp._numerics.convert import as_numbers, replaced
 from jamp._parameters import numbers_in
@@ -69,7 +78,7 @@ class Trial(NamedTuple):
     damping: Array
 
 
-def blend(old: Array, new: Array, damping: Array) -> Array:
+def blend(old: Array, new: Array, damping: Array | float) -> Array:
     return times(1 - damping, old) + times(damping, new)
 
 
@@ -171,8 +180,9 @@ class MessagePassing(Solver):
         x, var = problem.denoise(new.r, new.r_var)
         new = new._replace(x=x, var=var)
         if problem.holds_scale is not None:
-            before, after = (energy(m.x) + total(m.var) for m in (old, new))
-            factor = jnp.where(problem.holds_scale, jnp.sqrt(ratio(before, after, 1.0)), 1)
+            power = total(jnp.where(problem.y != 0, abs2(new.p) + new.p_var, 0))
+            factor = jnp.sqrt(ratio(energy(problem.y), power, 1.0))
+            factor = jnp.where(problem.holds_scale, factor, 1)
             new = new.rescaled(factor, factor)
         step = Step.measure(old, new, damping)
         return Trial(

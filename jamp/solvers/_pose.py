@@ -46,15 +46,17 @@ def _whiten(likelihood: Any, like: Array) -> tuple[Array | None, Any]:
     return jnp.sqrt(precision / scale), replaced(likelihood, noise_var=best / scale)
 
 
-def _size_of_z(stand_in: Array, prior: Any, likelihood: Any, gain: Array) -> Array:
-    """From the data; or for labels that have no scale, from the prior or else the noise."""
+def _normalised(stand_in: Array, prior: Any, likelihood: Any, gain: Array) -> tuple[Array, Array]:
+    """The stand-in at unit size, and the size of z. That comes from the data; or for labels that
+    have no scale, from the prior or else the noise."""
     size = jax.lax.stop_gradient(magnitude(stand_in))
+    stand_in = ratio(stand_in, size)
     if isinstance(likelihood, Labelled):
         x = prior.typical_size(*prior.specs()) if declares_units(prior) else 0 * size
         z = likelihood.typical_size(likelihood.level) * START_SNR**0.5
         guess = jnp.where(x > 0, gain * x.astype(size.dtype), z.astype(size.dtype))
         size = jnp.where(likelihood.fixes_scale(), size, guess)
-    return jnp.where(size > 0, size, gain)
+    return stand_in, jnp.where(size > 0, size, gain)
 
 
 def pose(request: Request) -> tuple[Problem, Array]:
@@ -113,13 +115,13 @@ def pose(request: Request) -> tuple[Problem, Array]:
     gain = jnp.where(gain > 0, gain, 1)
     stand_in = y if is_gaussian else jnp.where(valid & seen, by_column("stand_in", y), 0)
     stand_in = split_parts(stand_in) if is_stacked else stand_in
-    z_unit = _size_of_z(stand_in, unscheduled(prior), unscheduled(likelihood), gain)
+    stand_in, z_unit = _normalised(stand_in, unscheduled(prior), unscheduled(likelihood), gain)
     units = Units(z_unit / gain, z_unit)
     has_units = unscheduled(likelihood).y_has_units and declares_units(likelihood)
     problem = Problem(
         A=operator,
-        y=times(1 / units.z, stand_in),
-        data=times(1 / units.z, y) if has_units else y,
+        y=stand_in,
+        data=stand_in if is_gaussian else times(1 / units.z, y) if has_units else y,
         observed=observed,
         seen=seen,
         prior=_changed(prior, lambda m: m.rescaled(1 / units.x)),

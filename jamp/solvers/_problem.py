@@ -45,7 +45,7 @@ class Problem(eqx.Module):
     is_stacked: bool = eqx.field(static=True)  # `data` is complex, and A x its two real parts
     is_coupled: bool = eqx.field(static=True)  # see `each_column`
     survey: Any = None  # what the solver's `prepare` found out about A
-    holds_scale: Array | None = None  # whether each step must keep the power of x
+    holds_scale: Array | None = None  # whether each step must keep the power of A x
     learns_noise: bool = eqx.field(default=False, static=True)
 
     @property

@@ -114,6 +114,9 @@ def _measurements(A: Operator, y: Any, mask: Any) -> tuple[Any, Any]:
 def _dtypes(A: Operator, given: np.dtype, asked: Any) -> tuple[np.dtype, bool]:
     """The dtype of y in the solve, and whether x is real although that is complex."""
     complex_data = A.is_complex or given.kind == "c"
+    if not jnp.issubdtype(given, jnp.inexact):  # labels and counts have no precision of their own
+        stored = (leaf.dtype for leaf in jax.tree.leaves(A) if eqx.is_inexact_array(leaf))
+        given = next(stored, np.dtype(float))
     precision, complex_x = real_dtype(floating_dtype(given)), complex_data and not A.expects_real
     if asked is not None:
         try:

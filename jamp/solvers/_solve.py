@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
+import jax
 import numpy as np
 from jax import Array
 
@@ -82,7 +83,7 @@ def solve(
     settings = _settings(request, solver, steps, tol, save, progress)
 
     # Outside a trace, a fallback compiles only if it is needed. Inside one, all compile as one.
-    run = _run_compiled if is_traced((request, solver, settings)) else run_solvers
+    run = _run_as_one if is_traced((request, solver, settings)) else run_solvers
     solution = run(solver, request, settings)
     if not is_traced(solution.status):
         _report(Status(int(np.max(np.asarray(solution.status)))), request, settings)
@@ -90,6 +91,13 @@ def solve(
 
 
 _run_compiled = eqx.filter_jit(run_solvers)
+
+
+def _run_as_one(*arguments: Any) -> Solution:
+    # Copies, since JAX remembers a NumPy constant's precision even after x64 is switched.
+    return _run_compiled(
+        *jax.tree.map(lambda v: v.copy() if type(v) is np.ndarray else v, arguments)
+    )
 
 
 def _settings(

@@ -7,21 +7,21 @@ import jax.numpy as jnp
 from jax import Array
 
 from jamp._engine import Solver
-from jamp._numerics.arrays import energy, ratio, resolution
+from jamp._numerics.arrays import resolution
 from jamp._numerics.batching import select
 from jamp._numerics.convert import replaced
 from jamp._parameters import Parametric
-from jamp.priors import GaussianMixture
 from jamp.solvers import _gauge
+from jamp.solvers._floor import divide_floor
 from jamp.solvers._messages import MessagePassing, Messages, blend
 from jamp.solvers._problem import Problem, declares_units
 
 _DRIFT_ALLOWANCE = 20.0
 _CLOSING_ALLOWANCE = 800.0  # learned parameters leave x about this uncertain anyway
+_PACE_WITHOUT_PHASE = 0.2
 _RACING = 1.1
 _MAX_DRIFT_FACTOR = 20
 _LARGE = 2000
-_NOISE_SHARES = (0.15, 0.3)
 
 Values = dict[str, Array]
 
@@ -92,11 +92,15 @@ class EM(Solver):
             prior = tuned.prior.em_update(*tuned.for_prior(new.r, new.r_var), tuple(prior))
         if names := tuple(likelihood):
             likelihood = tuned.each_column(refit_likelihood, new.p, new.p_var)
-        if problem.is_white and (gain := self.inner.white_gain(problem)) is not None:
-            prior, likelihood = _divide_floor(problem, prior, likelihood, gain)
+        if (gain := self.inner.white_gain(problem)) is not None:
+            prior, likelihood = divide_floor(tuned, prior, likelihood, gain)
         if stretch is not None and not likelihood:
             stretch = _gauge.restretched(problem, tuned, new, stretch)
 
+        if problem.likelihood.loses_phase:  # r says little at first, and would mislead the prior
+            prior = jax.tree.map(
+                lambda old, new: blend(old, new, _PACE_WITHOUT_PHASE), state.prior, prior
+            )
         prior, likelihood, stretch = jax.tree.map(
             lambda old, new: blend(old, new, trial.damping), state[1:], (prior, likelihood, stretch)
         )
@@ -129,27 +133,6 @@ class EM(Solver):
 def _is_racing(old: Values, new: Values) -> Array:
     faster = [jnp.any(jnp.abs(new[name]) > _RACING * jnp.abs(old[name])) for name in old]
     return jnp.any(jnp.stack(faster))
-
-
-def _divide_floor(
-    problem: Problem, prior: Values, likelihood: Values, gain: Array
-) -> tuple[Values, Values]:
-    """Decide what the data cannot: whether a white floor in y is noise or a dense part of x.
-
-    Under rows that are orthonormal the two fit alike. A floor that is a small share of y is
-    taken as noise, and one that is a large share, such as radar clutter, as signal.
-    """
-    model = problem.prior
-    can_widen = isinstance(model, GaussianMixture) and model.spike is not None and "vars" in prior
-    if not (can_widen and "noise_var" in likelihood and prior["vars"].ndim == 1):
-        return prior, likelihood
-    low, high = _NOISE_SHARES
-    floor = likelihood["noise_var"] + gain * prior["vars"][model.spike]
-    share = ratio(floor * problem.count, energy(problem.y))
-    noise_var = floor * jnp.clip((high - share) / (high - low), 0.01, 1)
-    vars = prior["vars"].at[model.spike].set(ratio(floor - noise_var, gain).reshape(()))
-    divided = {**prior, "vars": vars}, {"noise_var": noise_var}
-    return select(gain > 0, divided, (prior, likelihood))
 
 
 def _tuned(problem: Problem, prior: Values, likelihood: Values, stretch: Array | None) -> Problem:
