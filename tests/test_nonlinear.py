@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from sklearn.datasets import load_breast_cancer
 
 import jamp
 from bench import families, nonlinear
@@ -82,6 +83,29 @@ def test_a_given_noise_fixes_the_scale_of_a_learned_prior():
     rng, A, x = problem(m=3000)
     y = 50 * A @ x + 2 * normal(rng, 3000) > 0
     assert distance(jamp.solve(A, y, SPARSE, likelihoods.Probit(4.0), jamp.GAMP()).x, 50 * x) < 0.15
+
+
+def test_separable_labels_leave_the_scale_finite_and_in_doubt():
+    _, A, x = problem(m=3000)
+    solution = jamp.solve(A, A @ x > 0, SPARSE, likelihoods.Probit(4.0), jamp.GAMP())
+    assert error(solution, x, "scale") < -30
+    assert 10 < float(jnp.std(solution.z)) / 2 < 1000
+    assert solution.var.sum() > 0.1 * jnp.sum(solution.x**2)
+
+
+def test_a_table_of_raw_features_is_classified():
+    features, labels = load_breast_cancer(return_X_y=True)
+    A, held_out = np.c_[np.ones(len(labels)), features], np.arange(len(labels)) % 4 == 0
+    solver = jamp.VAMP(exact_variances=True)
+    solution = jamp.solve(A, labels, None, likelihoods.Probit(), solver, mask=~held_out)
+    assert np.mean((np.asarray(solution.z) > 0)[held_out] == labels[held_out]) > 0.92
+
+
+def test_too_few_magnitudes_are_not_explained_as_noise():
+    rng = np.random.default_rng(0)
+    A, x = families.FAMILIES["complex"](rng, 300, 256), normal(rng, 256, is_complex=True)
+    solution = jamp.solve(A, np.abs(A @ x), None, likelihoods.Magnitude(), jamp.VAMP(), steps=200)
+    assert solution.var.sum() > 0.3 * np.sum(np.abs(x) ** 2)
 
 
 def test_a_real_image_from_complex_magnitudes_has_a_positive_peak():

@@ -44,6 +44,10 @@ class Labelled(Likelihood):
     def _infer(self, y: Array, p: Array, var: Array, level: Array, share: float) -> Tilted:
         """For one real part, which has `share` of each variance."""
 
+    def noise_power(self, dtype: Any) -> Array:
+        """The variance of the noise that z meets before it is labelled."""
+        return self.value("noise_var", dtype)
+
     def fixes_scale(self) -> Array | bool:
         """Whether anything but the noise level would tell z from a multiple of it."""
         return False
@@ -136,6 +140,10 @@ class Logistic(_Binary):
 
     def __init__(self, scale: Any = None) -> None:
         self._declare(scale=scale)
+
+    def noise_power(self, dtype: Any) -> Array:
+        parts = 2 if jnp.issubdtype(dtype, jnp.complexfloating) else 1
+        return parts * (jnp.pi * self.value("scale", dtype)) ** 2 / 3
 
     def _infer(self, y: Array, p: Array, var: Array, level: Array, share: float) -> Tilted:
         unit = _signs(y) * level

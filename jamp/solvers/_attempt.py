@@ -11,7 +11,7 @@ from jax import Array
 
 from jamp import likelihoods
 from jamp._engine import Run, Status, at_step, run
-from jamp._numerics.arrays import energy, times, total
+from jamp._numerics.arrays import abs2, energy, times, total
 from jamp._numerics.batching import select
 from jamp._numerics.convert import replaced
 from jamp._parameters import rescale
@@ -146,7 +146,7 @@ def _first_state(em: EM, problem: Problem, start: Array | Checkpoint | None) -> 
 def _units(problem: Problem, state: Tuned) -> Units:
     if state.stretch is None:
         return problem.units
-    scale = _gauge.final_scale(problem, state.messages.x, state.stretch)
+    scale = _gauge.final_scale(at_step(problem, 0), state.messages.x, state.stretch)
     return Units(*(unit * scale for unit in problem.units))
 
 
@@ -196,9 +196,14 @@ def _solution(
     def in_user_units(model: Any, values: Values, unit: Array) -> Values:
         return {name: rescale(v, unit, model.specs()[name].units) for name, v in values.items()}
 
+    var = messages.var
+    if state.stretch is not None:
+        var += abs2(messages.x) * _gauge.scale_doubt(
+            at_step(problem, last), messages, state.stretch
+        )
     estimates = {
         "x": x,
-        "var": rescale(messages.var, units.x, 2),
+        "var": rescale(var, units.x, 2),
         "z": z,
         "r": times(units.x, messages.r),
         "r_var": jnp.minimum(rescale(messages.r_var, units.x, 2), jnp.finfo(x.dtype).max),

@@ -13,7 +13,7 @@ from jamp.operators._matrices import SMALL
 from jamp.priors import Gaussian, Prior
 from jamp.solvers._attempt import Settings, attempt, audited
 from jamp.solvers._messages import MessagePassing, Messages
-from jamp.solvers._problem import Problem
+from jamp.solvers._problem import Problem, unscheduled
 from jamp.solvers._request import Request
 from jamp.solvers._solution import Solution
 from jamp.solvers.gamp import GAMP
@@ -80,7 +80,9 @@ def _checked(
 def _robust(request: Request, settings: Settings, enabled: Array | None = None) -> Solution:
     """VAMP; and if that struggles on a small matrix, VAMP with a variance for each entry."""
     size = math.prod(request.A.shape)
-    if not (request.A.is_explicit and size <= SMALL and _can_mislead(request)):
+    # Without phases, that would settle on a wrong answer where one variance rightly does not.
+    can_refine = _can_mislead(request) and not unscheduled(request.likelihood).loses_phase
+    if not (request.A.is_explicit and size <= SMALL and can_refine):
         return _checked(VAMP(), request, settings, enabled)
     if size <= _TINY:  # strain is normal here, and one variance overfits less than many
         pooled = _checked(VAMP(), request, settings, enabled)

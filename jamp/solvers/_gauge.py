@@ -9,14 +9,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from jamp._numerics.arrays import abs2, energy, ratio, safe_sqrt, total
+from jamp._numerics.convert import replaced
 from jamp._parameters import numbers_in
-from jamp.likelihoods._base import noise_growth
 from jamp.likelihoods._labels import Labelled
 from jamp.priors import Prior
 from jamp.solvers._messages import Messages
 from jamp.solvers._problem import Problem
 
 _MAX_STRETCH = 1e3
+_MAX_FACTOR = 2.0
 
 
 def may_lose_scale(problem: Problem) -> bool:
@@ -32,17 +33,34 @@ def is_free(problem: Problem) -> Array:
     return (given == 0) & ~jnp.asarray(problem.likelihood.fixes_scale())
 
 
+def _noise_terms(problem: Problem, p: Array, p_var: Array) -> tuple[Array, Array]:
+    """For each label, two terms whose difference is the slope of its evidence in log(stretch)."""
+    likelihood = problem.likelihood
+    noise_var = jnp.broadcast_to(likelihood.noise_power(problem.data.dtype), problem.seen.shape)
+    found = likelihood.posterior(*problem.for_likelihood(p, p_var))
+    weights = jnp.where(problem.seen, noise_var, 0) * (1 + jnp.iscomplexobj(problem.data))
+    return weights * abs2(found.score), weights * found.curvature
+
+
 def restretched(problem: Problem, tuned: Problem, new: Messages, stretch: Array) -> Array:
-    """The next factor on a given noise level."""
+    """The next factor on a given noise level.
 
-    def growth(one: Problem, p: Array, p_var: Array) -> Array:
-        level = one.likelihood.value(one.likelihood.level, p.dtype)
-        weights = jnp.where(one.seen, jnp.broadcast_to(level, one.seen.shape), 0)
-        return noise_growth(one.likelihood.posterior(*one.for_likelihood(p, p_var)), weights, ())
+    Labels that some x separates would drive it to 0, and x to infinity. A weak pull stops that.
+    """
+    found, expected = map(total, tuned.each_column(_noise_terms, new.p, new.p_var))
+    pull = jnp.where(expected > 0, jnp.maximum(-jnp.log(stretch), 0), 0)
+    factor = jnp.clip(safe_sqrt(ratio(found + pull, expected, 1.0)), 1 / _MAX_FACTOR, _MAX_FACTOR)
+    return jnp.where(is_free(problem), jnp.minimum(stretch * factor, _MAX_STRETCH), 1)
 
-    factor = jnp.sqrt(jnp.mean(tuned.each_column(growth, new.p, new.p_var)))
+
+def scale_doubt(problem: Problem, messages: Messages, stretch: Array) -> Array:
+    """The relative variance of the scale of x, where only a given noise level fixes it."""
+    if problem.likelihood.level in problem.likelihood.learned:
+        return jnp.zeros_like(stretch)
+    tuned = replaced(problem, likelihood=problem.likelihood.rescaled(stretch))
+    found, expected = tuned.each_column(_noise_terms, messages.p, messages.p_var)
     return jnp.where(
-        is_free(problem), jnp.clip(stretch * factor, 1 / _MAX_STRETCH, _MAX_STRETCH), 1
+        is_free(problem) & (total(expected) > 0), 1 / (1 + energy(found - expected)), 0
     )
 
 
