@@ -125,7 +125,7 @@ class NonuniformFourier(Operator):
             return times(self.weights[:, axis, k], later)
 
         taps = self.weights.shape[-1]
-        if axis < len(self.grid) - 2:  # two axes written out fuse well; more compile slowly
+        if axis < len(self.grid) - 1:  # one axis written out fuses well; more compile slowly
             return jnp.sum(jax.lax.map(tap, jnp.arange(taps, dtype=index.dtype)), axis=0)
         return functools.reduce(jnp.add, map(tap, range(taps)))
 

@@ -19,6 +19,7 @@ from jamp.solvers._columns import across_columns
 from jamp.solvers._default import run_solvers
 from jamp.solvers._invalid import invalid_input, require_in_range
 from jamp.solvers._messages import MessagePassing
+from jamp.solvers._problem import unscheduled
 from jamp.solvers._request import Request, make_request
 from jamp.solvers._solution import Checkpoint, Solution
 from jamp.solvers.em import filled
@@ -111,7 +112,11 @@ def _settings(
             f"steps is {cap}, but PerStep has {scheduled} values. Each call reads them from the "
             "first, so give a resumed run exactly the values that remain"
         )
-    tol = as_numbers((0 if scheduled else DEFAULT_TOL) if tol is None else tol, "tol")
+    if tol is None:  # a minimiser has no error bars that would hide the rest of its way
+        tol = (
+            0 if scheduled else DEFAULT_TOL / (10 if unscheduled(request.prior).is_proximal else 1)
+        )
+    tol = as_numbers(tol, "tol")
     if tol.ndim or np.iscomplexobj(tol) or not (is_traced(tol) or 0 <= tol < np.inf):
         raise ValueError(f"tol must be one number, at least 0; not {tol}")
     if save is not None and not callable(save):

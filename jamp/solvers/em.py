@@ -20,8 +20,9 @@ _DRIFT_ALLOWANCE = 20.0
 _CLOSING_ALLOWANCE = 800.0  # learned parameters leave x about this uncertain anyway
 _PACE_WITHOUT_PHASE = 0.2
 _RACING = 1.1
-_MAX_DRIFT_FACTOR = 20
-_LARGE = 2000
+_LATE_FACTOR = 20
+_PATIENCE = 20  # steps
+_LARGE, _HUGE = 2000, 200_000  # entries of x
 
 Values = dict[str, Array]
 
@@ -115,13 +116,13 @@ class EM(Solver):
         if not (state.prior or state.likelihood):
             return residual
         # Parameters that the data barely determine drift on long after x has stopped improving.
-        control = state.messages.control
-        # The smaller the problem, the more one entry that is still undecided can yet change.
-        size = state.messages.x.size / _LARGE
-        closing = _CLOSING_ALLOWANCE * min(size, 1)
-        drifting = _DRIFT_ALLOWANCE * min(max(size / 2, 1), _MAX_DRIFT_FACTOR)
-        allowance = jnp.maximum(drifting, jnp.where(control.is_closing_in, closing, 0))
-        return jnp.minimum(residual, control.last.drift / allowance)
+        control, size = state.messages.control, state.messages.x.size
+        # In a small problem, one entry that is still undecided can lurk under a brisk run.
+        closing = jnp.where(control.is_closing_in, _CLOSING_ALLOWANCE * min(size / _LARGE, 1), 0)
+        # In a huge one, some entry always moves; past its first steps, that is all that does.
+        late = jnp.clip(control.steps.astype(residual.dtype) / _PATIENCE - 1, 0, 1)
+        drifting = _DRIFT_ALLOWANCE * jnp.maximum(late * min(size / _HUGE, 1) * _LATE_FACTOR, 1)
+        return jnp.minimum(residual, control.last.drift / jnp.maximum(drifting, closing))
 
     def is_sound(self, problem: Problem, state: Tuned) -> Array:
         sound = self.inner.is_sound(problem, state.messages)
