@@ -74,6 +74,11 @@ def check_operator(A: Any) -> None:
         _agree(found["residual"], found["misfit"], "ridge returns y - A x", size=y)
         if A.has_orthonormal_rows:
             _agree(found["round trip"], y, "A A^H = I, as has_orthonormal_rows declares")
+        if A.has_flat_entries:
+            sizes = found["column image"]
+            _agree(
+                sizes, np.full_like(sizes, found["row image"].mean()), "has_flat_entries is right"
+            )
         if A.has_squares:
             _agree(found["column"], found["column image"], "squared gives the squared entries")
             _agree(found["row"], found["row image"], "squared_adjoint is the transpose of squared")
@@ -97,10 +102,10 @@ def _operator_products(A: Any, x: Array, y: Array) -> dict[str, Any]:
         "residual": ridge.residual,
         "misfit": y - A.forward(ridge.x),
     }
+    u, v = (jnp.zeros_like(w.real).at[tuple(n // 3 for n in w.shape)].set(1) for w in (x[0], y))
+    found |= {"column image": abs2(A.forward(u)), "row image": abs2(A.adjoint(v))}
     if A.has_squares:
-        u, v = (jnp.zeros_like(w.real).at[tuple(n // 3 for n in w.shape)].set(1) for w in (x[0], y))
-        found["column"], found["column image"] = A.squared(u), abs2(A.forward(u))
-        found["row"], found["row image"] = A.squared_adjoint(v), abs2(A.adjoint(v))
+        found |= {"column": A.squared(u), "row": A.squared_adjoint(v)}
     return found
 
 
@@ -161,7 +166,9 @@ def check_denoiser(
     noise, is_prior = _normal(0, shape, dtype), isinstance(denoiser, Prior)
     x = scale * _normal(1, shape, dtype)
     if isinstance(denoiser, Prior):
-        x = eqx.filter_jit(denoiser.sample)(jax.random.key(0), shape, noise.dtype)
+        x, other = (
+            eqx.filter_jit(denoiser.sample)(jax.random.key(k), shape, noise.dtype) for k in (0, 1)
+        )
     for var in (0.03 * scale**2, scale**2):
         r = x + var**0.5 * noise
         found = jax.device_get(_examine_denoiser(denoiser, r, jnp.asarray(var, noise.real.dtype)))
@@ -173,7 +180,7 @@ def check_denoiser(
         )
         if is_prior and not denoiser.couples_columns:
             # Any density over the evidence averages to 1; this one is no wider than the noise.
-            half, centre = 1.0 if jnp.iscomplexobj(r) else 0.5, np.asarray(x).flat[0]
+            half, centre = 1.0 if jnp.iscomplexobj(r) else 0.5, np.asarray(other)
             log_normal = -half * (
                 np.abs(np.asarray(r) - centre) ** 2 / var + np.log(np.pi / half * var)
             )

@@ -78,6 +78,8 @@ CHECKED_PRIORS = {
     "exponential": (priors.BernoulliExponential(0.3, 1.0), float),
     "discrete": (priors.Discrete([-1, 0, 2j], [0.2, 0.5, 0.3]), complex),
     "uniform": (priors.Uniform(-1, 2), float),
+    "means per entry": (priors.Gaussian(np.linspace(-10, 10, 64), 1.0), float),
+    "group rates": (priors.GroupSparse(np.linspace(0.1, 0.9, 64), var=0.1), complex),
     "group": (priors.GroupSparse(0.3, var=0.1), float),
     "density": (priors.LogDensity(lambda x: -3 * jnp.log1p(x**2)), float),
     "soft threshold": (denoisers.SoftThreshold(weight=1.0), float),

@@ -118,6 +118,32 @@ def test_a_real_image_from_complex_magnitudes_has_a_positive_peak():
     assert distance(solution.x, x) < 1e-3
 
 
+def test_a_log_density_of_magnitudes_gets_a_start_and_draws_magnitudes():
+    _, A, x = problem(m=300, n=50, family="complex")
+    model = likelihoods.LogDensity(lambda y, z: -((y - jnp.abs(z)) ** 2) / 2e-5)
+    y = model.sample(jax.random.key(0), A @ x)
+    assert np.std(np.asarray(y) - np.abs(A @ x)) == pytest.approx(1e-5**0.5, rel=0.15)
+    assert error(jamp.solve(A, y, SPARSE, model, jamp.GAMP()), x, "phase") < -30
+
+
+def test_a_rare_label_is_no_missing_normaliser():
+    model = likelihoods.LogDensity(lambda y, z, b: jax.nn.log_sigmoid((2 * y - 1) * (z + b)))
+    model.check(np.arange(640) == 3, np.float32)
+    with pytest.raises(ValueError, match="not normalised"):
+        likelihoods.LogDensity(lambda y, z, b: y * z - b).check(np.arange(640) == 3, np.float32)
+
+
+def test_far_outer_edges_change_nothing():
+    _, A, x = problem()
+    errors = []
+    for far in (np.inf, 1e9):
+        edges = [-far, -0.2, -0.1, 0, 0.1, 0.2, far]
+        y, model = np.searchsorted(edges, A @ x), likelihoods.Quantized(edges)
+        errors.append(error(jamp.solve(A, y, SPARSE, model, jamp.GAMP()), x))
+    assert errors[1] == pytest.approx(errors[0], abs=0.2)
+    assert errors[0] < -25
+
+
 def cauchy(y, z, scale):
     return -jnp.log(scale + (y - z) ** 2 / scale)
 

@@ -65,6 +65,7 @@ CASES = {
         lambda: operators.Stack(WIDE, operators.Diagonal(TALL[0])),
         np.vstack([WIDE, np.diag(TALL[0])]),
     ),
+    "phases": (lambda: operators.Diagonal(TALL[0], unitary=True), np.diag(np.sign(TALL[0]))),
     "lineax": (
         lambda: operators.as_operator(2 * lineax.MatrixLinearOperator(jnp.asarray(WIDE))),
         2 * WIDE,
@@ -83,6 +84,12 @@ def test_operator_is_its_matrix_and_passes_the_public_check(name):
     A = make()
     assert distance(eqx.filter_jit(type(A).to_matrix)(A), matrix) < 3e-5
     testing.check_operator(A)
+
+
+def test_a_real_input_stays_real_behind_a_real_operator():
+    spectrum = operators.Function(jnp.fft.rfft, 12, float)
+    assert (spectrum @ operators.Dense(WIDE.T)).expects_real
+    assert not (spectrum @ operators.Dense(TALL.T)).expects_real
 
 
 def test_a_wavelet_transform_is_orthonormal_at_odd_sizes():
@@ -152,6 +159,7 @@ def test_conjugate_gradients_see_past_a_dominant_direction():
         (lambda: operators.Function(jnp.conj, 5, complex), "not linear"),
         (lambda: operators.Function(jnp.cumsum, 5, adjoint=jnp.cumsum), "adjoint is wrong"),
         (lambda: operators.Function(jnp.fft.fft, 5, adjoint=jnp.fft.ifft), "adjoint is wrong"),
+        (lambda: operators.Function(jnp.cumsum, 5, adjoint=lambda y: y * jnp.nan), "adjoint is"),
         (lambda: Twist(1j, 1j), "adjoint is wrong"),
         (lambda: operators.Hadamard(12), "powers of two"),
         (lambda: operators.Wavelet(16, "bior2.2"), "orthogonal"),

@@ -64,6 +64,12 @@ def test_a_shared_support_is_found_where_single_columns_fail(family):
     assert np.array_equal(np.asarray(solution.support) > 0.5, X != 0)
 
 
+def test_a_coupled_column_needs_measurements():
+    mask = np.ones((4, 2), bool) & [True, False]
+    with pytest.raises(ValueError, match="mask leaves no"):
+        jamp.solve(np.eye(4), np.ones((4, 2)), priors.GroupSparse(), None, jamp.GAMP(), mask=mask)
+
+
 def test_a_group_of_one_is_a_sparse_entry():
     r, group = jnp.linspace(-3, 3, 7), priors.GroupSparse(0.2, 0.5, 2.0)
     expected = priors.BernoulliGaussian(0.2, 0.5, 2.0)(r, 0.3)
@@ -99,7 +105,7 @@ def test_relaxed_bp_solves_a_large_design_with_three_non_zeros_a_column():
 def test_an_image_that_is_sparse_in_wavelets():
     rng, shape = np.random.default_rng(0), (32, 32)
     A = operators.Fourier(shape, rng.random(shape) < 0.4) @ operators.Diagonal(
-        rng.choice([-1, 1], shape)
+        rng.choice([-1, 1], shape), unitary=True
     )
     A, coefficients = A @ operators.Wavelet(shape, "haar", 2).H, sparse(rng, shape, is_complex=True)
     assert distance(jamp.solve(A, A @ coefficients).x, coefficients) < 1e-3

@@ -26,10 +26,13 @@ class Likelihood(Parametric):
 
     y_has_units: ClassVar[bool] = False
     """Whether y scales with z, as a voltage does and a label does not."""
-    loses_phase: ClassVar[bool] = False
-    """Whether y is blind to the sign or phase of z, so that a run needs a spectral start."""
     expects: ClassVar[str] = "finite numbers"
     """What y may hold, for an error message."""
+
+    @property
+    def loses_phase(self) -> bool:
+        """Whether y is blind to the sign or phase of z, so that a run needs a spectral start."""
+        return False
 
     @abc.abstractmethod
     def posterior(self, y: Array, p: Array, var: Array) -> Posterior:
@@ -56,7 +59,9 @@ class Likelihood(Parametric):
 
     def stand_in(self, y: Array) -> Array:
         """Numbers about as large as z, from y alone. Runs take their units and start from them."""
-        return without_outliers(y)
+        # Magnitudes get alternating signs, or a solver would take them for the mean of A.
+        signs = 1 - 2 * (jnp.arange(y.size).reshape(y.shape) % 2)
+        return times(signs, y) if self.loses_phase else without_outliers(y)
 
     def em_start(self, power: Array) -> dict[str, Array]:
         """A start for each learned parameter, for z of mean square `power`."""

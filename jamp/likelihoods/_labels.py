@@ -44,6 +44,11 @@ class Labelled(Likelihood):
     def _infer(self, y: Array, p: Array, var: Array, level: Array, share: float) -> Tilted:
         """For one real part, which has `share` of each variance."""
 
+    @property
+    def _entries(self) -> tuple[int, ...]:
+        """The shape over which the labelling itself varies."""
+        return ()
+
     def noise_power(self, dtype: Any) -> Array:
         """The variance of the noise that z meets before it is labelled."""
         return self.value("noise_var", dtype)
@@ -54,7 +59,9 @@ class Labelled(Likelihood):
 
     @compiled
     def _by_parts(self, y: Array, p: Array, var: Array) -> tuple[Posterior, Array]:
-        y, p, var, level = measurement(y, p, var, self.given(self.level))
+        y, p, var, level, _ = measurement(
+            y, p, var, self.given(self.level), jnp.zeros(self._entries)
+        )
         share = 1 / len(_parts(p))
         parts = jax.vmap(lambda y, p: self._infer(y, p, share * var, level, share))(
             _parts(y), _parts(p)
@@ -223,6 +230,10 @@ class Quantized(Labelled, NoisyInput):
         edges = numbers_in(self.edges)
         return jnp.any(jnp.isfinite(edges) & (edges != 0))
 
+    @property
+    def _entries(self) -> tuple[int, ...]:
+        return self.given("edges").shape[:-1]
+
     def _bounds(self, y: Array) -> tuple[Array, Array]:
         edges = self.value("edges", y.dtype)
         ends = jnp.full((*edges.shape[:-1], 1), jnp.inf, y.dtype)
@@ -251,13 +262,14 @@ class Quantized(Labelled, NoisyInput):
         return jnp.any((parts < 0) | (parts > count) | (parts % 1 != 0), axis=0)
 
     def stand_in(self, y: Array) -> Array:
+        edges = jnp.abs(self.value("edges", y.dtype))
+        step = jnp.nanmedian(jnp.where((edges > 0) & (edges < jnp.inf), edges, jnp.nan))
+        step = jnp.nan_to_num(step, nan=1)
+
         def middle(y: Array) -> Array:
+            # Of the part of a cell that is near 0: an outer one may be given a far end.
             low, high = self._bounds(y)
-            size = jnp.where(self.fixes_scale(), self.typical_size("edges"), 1).astype(y.dtype)
-            low, high = (
-                jnp.where(jnp.isfinite(v), v, jnp.nan_to_num(w, posinf=0, neginf=0) + step)
-                for v, w, step in ((low, high, -size), (high, low, size))
-            )
-            return (low + high) / 2
+            inner = jnp.clip(0, low, high)
+            return (jnp.maximum(low, inner - 2 * step) + jnp.minimum(high, inner + 2 * step)) / 2
 
         return _joined(jax.vmap(middle)(_parts(y)))

@@ -37,13 +37,19 @@ class LogDensity(UserDensity, Likelihood):
 
     expects: ClassVar[str] = "values among its outcomes"
 
-    outcomes: Array | None = None
+    outcomes: Array | None
+    is_even: bool = eqx.field(static=True)
 
     def __init__(
         self, fn: Callable[..., Array], *, outcomes: Any = None, **parameters: Any
     ) -> None:
         self._adopt(fn, 2, parameters)
         self.outcomes = None if outcomes is None else as_floating(outcomes, "outcomes").ravel()
+        self.is_even = _is_even(self.at_start())
+
+    @property
+    def loses_phase(self) -> bool:
+        return self.is_even
 
     def _about(self, y: Array, centre: Array) -> Function:
         return lambda offset: self.log_density(y, centre + offset)
@@ -73,9 +79,9 @@ class LogDensity(UserDensity, Likelihood):
     def log_evidence(self, y: Array, p: Array, var: Array) -> Array:
         return self._log_evidence(*self._tilt(y, p, var), prune=True)
 
-    def _over_y(self, z: Array) -> tuple[Rule, Nodes]:
-        """A rule for y given z; around a complex z, for the size of circular noise."""
-        is_complex = jnp.iscomplexobj(z)
+    def _over_y(self, z: Array, centre: Array) -> tuple[Rule, Nodes]:
+        """A rule for y less `centre`; if that is complex, for the size of circular noise."""
+        is_complex = jnp.iscomplexobj(centre)
         edges = np.r_[0, _SIZES] if is_complex else np.r_[-_SIZES, 0, _SIZES]
         edges = jnp.asarray(edges, z.real.dtype).reshape(-1, *[1] * z.ndim)
 
@@ -83,11 +89,11 @@ class LogDensity(UserDensity, Likelihood):
             return jnp.log(2 * np.pi * t) if is_complex else jnp.zeros_like(t)
 
         rule = adaptive_rule(
-            lambda t: self.log_density(z + t.astype(z.dtype), z) + log_ring(t),
+            lambda t: self.log_density(centre + t.astype(centre.dtype), z) + log_ring(t),
             jnp.broadcast_to(edges, (len(edges), *z.shape)),
             _SPLITS,
         )
-        points = z[None] + rule.nodes.astype(z.dtype)
+        points = centre[None] + rule.nodes.astype(centre.dtype)
         return rule, Nodes(points, rule.log_weights + log_ring(rule.nodes))
 
     @compiled
@@ -98,14 +104,15 @@ class LogDensity(UserDensity, Likelihood):
             return self.outcomes[
                 jax.random.categorical(key, log_f(self.outcomes.astype(z.dtype)), 0)
             ]
-        rule, nodes = self._over_y(z)
+        centre = jnp.abs(z) if self.loses_phase else z
+        rule, nodes = self._over_y(z, centre)
         size_key, angle_key = jax.random.split(key)
         noise = rule.draw(
             size_key, jax.nn.softmax(nodes.log_weights + log_f(nodes.points), 0), z.shape
         )
-        if jnp.iscomplexobj(z):
+        if jnp.iscomplexobj(centre):
             noise = times(noise, jnp.sign(jax.random.normal(angle_key, z.shape, z.dtype)))
-        return z + noise
+        return centre + noise
 
     def out_of_range(self, y: Array) -> Array:
         if self.outcomes is None:
@@ -136,6 +143,17 @@ class LogDensity(UserDensity, Likelihood):
         )
 
 
+def _is_even(likelihood: LogDensity) -> bool:
+    """Whether the density cannot tell z from -z. Parameters that are traced count as 1."""
+    ones = likelihood.map_values(lambda v, _: np.ones(v.shape) if is_traced(v) else v)
+    with jax.ensure_compile_time_eval():
+        pairs = [(y, side * z) for y, z in ((1.0, 0.9), (2.0, 1.7)) for side in (1, -1)]
+        values = [ones._call(jnp.asarray(y), jnp.asarray(z)) for y, z in pairs]
+    if is_traced(values):
+        return False
+    return bool(np.isfinite(values).any() and np.allclose(values[::2], values[1::2], 1e-5, 0))
+
+
 @eqx.filter_jit
 def _diagnose(
     likelihood: LogDensity, y: Array, dtype: np.dtype, names: tuple[str, ...]
@@ -152,8 +170,13 @@ def _diagnose(
         about = (is_circular(likelihood._about(y, c), 0.7 * jnp.abs(y)) for c in (y, 0 * y))
         circular = functools.reduce(jnp.logical_or, map(jnp.all, about))
     if names and not shape:
-        some = y.ravel()[:: max(y.size // 64, 1)]
-        gaps = jnp.asarray(np.r_[-_SIZES, 0, _SIZES], dtype)[:, None] * some[None]
+        some = jnp.sort(y.ravel())[np.linspace(0, y.size - 1, 64).astype(int)]
+        if likelihood.outcomes is not None:
+            some = likelihood.outcomes.astype(dtype)
+        gaps = (
+            jnp.asarray(np.r_[-_SIZES, 0, _SIZES], dtype)[:, None]
+            * jnp.where(some == 0, 1, some)[None]
+        )
 
         def log_f(values: dict[str, Array]) -> Array:
             return likelihood.with_values(values).log_density(some[None], some[None] + gaps)

@@ -28,13 +28,16 @@ class Magnitude(NoisyInput):
     """
 
     y_has_units: ClassVar[bool] = True
-    loses_phase: ClassVar[bool] = True
     expects: ClassVar[str] = "magnitudes, which are real and at least 0"
 
     noise_var: Any = parameter(NON_NEGATIVE, units=2)
 
     def __init__(self, noise_var: Any = None) -> None:
         self._declare(noise_var=noise_var)
+
+    @property
+    def loses_phase(self) -> bool:
+        return True
 
     @staticmethod
     def _phase(y: Array, p: Array, blur: Array) -> tuple[Alignment, Array, Array]:
@@ -82,7 +85,3 @@ class Magnitude(NoisyInput):
 
     def out_of_range(self, y: Array) -> Array:
         return (y.real < 0) | (jnp.abs(y.imag) > 0)
-
-    def stand_in(self, y: Array) -> Array:
-        # With alternating signs, because a solver would take a constant for the mean of A.
-        return times(1 - 2 * (jnp.arange(y.size).reshape(y.shape) % 2), y)

@@ -7,12 +7,10 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jamp._numerics.arrays import Shape, abs2
-from jamp._numerics.batching import is_traced
-from jamp._numerics.convert import as_floating, as_numbers
+from jamp._numerics.arrays import Shape, abs2, ratio, safe_sqrt
+from jamp._numerics.convert import as_floating
 from jamp.operators._base import Operator
 from jamp.operators._matrices import as_operator
 
@@ -20,17 +18,23 @@ from jamp.operators._matrices import as_operator
 class Diagonal(Operator):
     """z = weights * x, for weights of x's shape: random signs, a coded mask, a window.
 
+    `unitary=True` keeps only their signs or phases. A product with a transform then has
+    orthonormal rows, which makes VAMP exact and several times as fast.
+
     >>> (Diagonal([1, -2]) @ [3, 4]).tolist()
     [3.0, -8.0]
     """
 
     weights: Array
-    is_unitary: bool = eqx.field(static=True)
+    unitary: bool = eqx.field(static=True)
 
-    def __init__(self, weights: Any) -> None:
-        weights = as_numbers(weights, "weights")
-        self.weights = as_floating(weights, "weights")
-        self.is_unitary = not is_traced(weights) and np.allclose(np.abs(weights), 1, 0, 1e-6)
+    def __init__(self, weights: Any, *, unitary: bool = False) -> None:
+        self.weights, self.unitary = as_floating(weights, "weights"), unitary
+
+    @property
+    def _entries(self) -> Array:
+        weights = self.weights
+        return ratio(weights, safe_sqrt(abs2(weights)), 1.0) if self.unitary else weights
 
     @property
     def input_shape(self) -> Shape:
@@ -46,7 +50,7 @@ class Diagonal(Operator):
 
     @property
     def has_orthonormal_rows(self) -> bool:
-        return self.is_unitary
+        return self.unitary
 
     @property
     def has_squares(self) -> bool:
@@ -54,13 +58,13 @@ class Diagonal(Operator):
 
     def forward(self, x: Array) -> Array:
         with jax.numpy_dtype_promotion("standard"):
-            return self.weights * x
+            return self._entries * x
 
     def adjoint(self, y: Array) -> Array:
         return self.forward(y.conj()).conj()
 
     def squared(self, v: Array) -> Array:
-        return abs2(self.weights) * v
+        return abs2(self._entries) * v
 
 
 class Stack(Operator):

@@ -184,7 +184,8 @@ def require_true_adjoint(A: Operator) -> None:
         back, y = checked(A.adjoint(probe), A.input_shape, "adjoint"), np.asarray(probe, complex)
         there, here = np.vdot(y, z), np.vdot(back, np.asarray(x, complex))
         typical = np.linalg.norm(z) * np.linalg.norm(y) / math.sqrt(z.size)
-        if abs(there - here) > _ADJOINT_TOLERANCE * max(typical, abs(there)):
+        agree = abs(there - here) <= _ADJOINT_TOLERANCE * max(typical, abs(there))
+        if np.isfinite(there) and not agree:
             raise ValueError(
                 f"the adjoint is wrong: <A x, y> is {np.real_if_close(there):.4g}, but "
                 f"<x, A^H y> is {np.real_if_close(here):.4g}. Check its scale and conjugation, "
@@ -297,7 +298,7 @@ class _Product(Operator):
 
     @property
     def expects_real(self) -> bool:
-        return self.inner.expects_real
+        return self.inner.expects_real or (self.outer.expects_real and not self.inner.is_complex)
 
     def forward(self, x: Array) -> Array:
         return self.outer.forward(self.inner.forward(x))

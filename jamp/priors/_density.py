@@ -69,6 +69,8 @@ class UserDensity(Parametric):
             (name, numbers_in(value).ndim - isinstance(value, PerStep))
             for name, value in self.parameters.items()
         )
+        if self.at_start().entry_shape(*[jnp.zeros(())] * variables):  # then they broadcast
+            self.ranks = tuple((name, 0) for name in self.parameters)
 
     def __getattr__(self, name: str) -> Any:
         if name not in vars(self).get("parameters", ()):

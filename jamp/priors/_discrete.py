@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +12,7 @@ from jax import Array
 
 from jamp._engine import PerStep
 from jamp._numerics.arrays import Shape, abs2, ratio, safe_sqrt, sum_to, times
+from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_shape
 from jamp._parameters import FINITE, NON_NEGATIVE, check_sums_to_one, numbers_in, parameter
 from jamp.denoisers import Posterior
@@ -40,6 +42,7 @@ class Discrete(Prior):
 
     values: Any = parameter(FINITE, units=1, per_component=True)
     probs: Any = parameter(NON_NEGATIVE, per_component=True)
+    is_sparse: bool = eqx.field(static=True, kw_only=True)
 
     def __init__(self, values: Any, probs: Any = None) -> None:
         self._declare(values=values, probs=probs)
@@ -53,6 +56,8 @@ class Discrete(Prior):
                 f"Discrete's probs must have one entry for each of {shapes[0][-1]} values"
             )
         check_sums_to_one(numbers_in(self.probs), shapes[0][-1], self.label("probs"))
+        values = numbers_in(self.values)
+        self.is_sparse = is_traced(values) or bool(np.any(np.asarray(values) == 0))
 
     def _atoms(self, dtype: Any, shape: Shape) -> tuple[Array, Array]:
         """The values and their probabilities, along a first axis and broadcast to `shape`."""
@@ -88,7 +93,9 @@ class Discrete(Prior):
     def log_evidence(self, r: Array, var: Array) -> Array:
         return self._vote(*observation(r, var)).log_evidence
 
-    def inclusion(self, r: Array, var: Array) -> Array:
+    def inclusion(self, r: Array, var: Array) -> Array | None:
+        if not self.is_sparse:
+            return None
         r, var = observation(r, var)
         is_zero = self._atoms(r.dtype, r.shape)[0] == 0
         return jnp.minimum(jnp.sum(jnp.where(is_zero, 0, self._vote(r, var).probability), 0), 1)

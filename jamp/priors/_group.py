@@ -1,7 +1,7 @@
 """A prior under which several signals share their support."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -35,9 +35,15 @@ class GroupSparse(BernoulliGaussian):
 
     couples_columns: ClassVar[bool] = True
 
+    def _by_row(self, ndim: int) -> Self:
+        """With a rate for each group made to broadcast along the group."""
+        rate = self.given("rate")
+        is_bare = 0 < rate.ndim == ndim - 1 and rate.shape[-1] > 1
+        return self.with_values({"rate": rate[..., None]}) if is_bare else self
+
     def _weigh(self, r: Array, var: Array) -> tuple[Shares, Array]:
         half = 1.0 if jnp.iscomplexobj(r) else 0.5
-        weights, means, vars = self.parts(r.dtype).against(r.ndim)
+        weights, means, vars = self._by_row(r.ndim).parts(r.dtype).against(r.ndim)
         offset, precision = r[None] - means, 1 / (vars + var[None])
         fits = half * (jnp.log(precision * half / math.pi) - abs2(offset) * precision)
         log_weights = jnp.where(weights > 0, jnp.log(jnp.where(weights > 0, weights, 1)), -jnp.inf)
@@ -48,7 +54,9 @@ class GroupSparse(BernoulliGaussian):
 
     def sample(self, key: Array, shape: Shape, dtype: Any = None) -> Array:
         dtype, shape = drawn_dtype(self, dtype), as_shape(shape, "shape")
-        rate, mean, var = (jnp.broadcast_to(self.value(n, dtype), shape) for n in self.specs())
+        rate, mean, var = (
+            jnp.broadcast_to(self._by_row(len(shape)).value(n, dtype), shape) for n in self.specs()
+        )
         choice_key, noise_key = jax.random.split(key)
         active = jax.random.bernoulli(choice_key, rate[..., :1] if len(shape) > 1 else rate)
         return jnp.where(

@@ -100,7 +100,7 @@ def pose(request: Request) -> tuple[Problem, Array]:
     row_norms, gain = outline(A, request.x_dtype)
     observed = row_norms > 0 if mask is None else mask & (row_norms > 0)
     seen &= widened(jnp.any(observed, axis=0) if is_stacked else observed)
-    valid &= jnp.any(seen)
+    valid &= jnp.all(jnp.any(seen.reshape(-1, *columns), axis=0))
     y = jnp.where(valid & seen, y, 0)
 
     weights, likelihood = (None, likelihood) if columns else _whiten(likelihood, y)
