@@ -1,6 +1,6 @@
 """Quadrature, entry by entry, for a function of which nothing is known but its logarithm.
 
-A fixed budget of panels is spent by halving, each time, the panel whose integral is least sure.
+A fixed budget of panels is spent by splitting, each time, the panel whose integral is least sure.
 That finds narrow peaks, kinks and jumps.
 """
 
@@ -53,6 +53,7 @@ class _Panels(NamedTuple):
     left: Array
     right: Array
     log_doubt: Array
+    cut: Array  # where to split it
 
 
 def _column(values: np.ndarray, like: Array) -> Array:
@@ -76,14 +77,20 @@ def _hidden_peak(logs: Array) -> Array:
 
 
 def _assess(log_f: Callable[[Array], Array], left: Array, right: Array) -> _Panels:
-    logs = jax.vmap(jax.vmap(log_f))(_nodes(left, right))
+    nodes = _nodes(left, right)
+    logs = jax.vmap(jax.vmap(log_f))(nodes)
     top = jnp.maximum(jnp.max(logs, axis=0), jnp.finfo(logs.dtype).min / 2)
     error = jnp.abs(jnp.sum(_column(_ERROR, left) * jnp.exp(logs - top[None]), axis=0))
     peak = _hidden_peak(logs)
     doubt = jnp.maximum(jnp.log(error + 1e-12) + top, jnp.where(peak > top + 1, peak, -jnp.inf))
     divisible = right - left > 16 * jnp.finfo(logs.dtype).eps * jnp.abs(left + right)
     divisible &= jnp.any(logs > -jnp.inf, axis=0)
-    return _Panels(left, right, jnp.where(divisible, doubt + jnp.log(right - left), -jnp.inf))
+    # Beside the edge of a support, halving would take long to get there.
+    cut = jnp.where(
+        jnp.all(logs[1:] == -jnp.inf, axis=0) & (logs[0] > -jnp.inf), nodes[1], nodes[4]
+    )
+    cut = jnp.where(jnp.all(logs[:-1] == -jnp.inf, axis=0) & (logs[-1] > -jnp.inf), nodes[-2], cut)
+    return _Panels(left, right, jnp.where(divisible, doubt + jnp.log(right - left), -jnp.inf), cut)
 
 
 def adaptive_rule(log_f: Callable[[Array], Array], edges: Array, splits: int) -> Rule:
@@ -103,9 +110,8 @@ def adaptive_rule(log_f: Callable[[Array], Array], edges: Array, splits: int) ->
     def split(panels: _Panels, spare: Array) -> tuple[_Panels, None]:
         found = jnp.any(panels.log_doubt > -jnp.inf, axis=0, keepdims=True)
         worst = jnp.argmax(jnp.where(found, panels.log_doubt, panels.right - panels.left), 0)[None]
-        left, right = (jnp.take_along_axis(v, worst, 0)[0] for v in panels[:2])
-        middle = (left + right) / 2
-        halves = _assess(frozen, jnp.stack([left, middle]), jnp.stack([middle, right]))
+        left, right, _, cut = (jnp.take_along_axis(v, worst, 0)[0] for v in panels)
+        halves = _assess(frozen, jnp.stack([left, cut]), jnp.stack([cut, right]))
         is_worst = index == worst.astype(index.dtype)
         return _Panels(
             *(
@@ -117,8 +123,10 @@ def adaptive_rule(log_f: Callable[[Array], Array], edges: Array, splits: int) ->
     def padded(values: Array, fill: Array) -> Array:
         return jnp.concatenate([values, jnp.broadcast_to(fill, (splits, *values.shape[1:]))])
 
-    start = _Panels(*map(padded, first, (edges[:1], edges[:1], jnp.asarray(-jnp.inf, edges.dtype))))
-    (left, right, _), _ = jax.lax.scan(split, start, index.ravel()[-splits:])
+    start = _Panels(
+        *map(padded, first, (edges[:1], edges[:1], jnp.asarray(-jnp.inf, edges.dtype), edges[:1]))
+    )
+    (left, right, _, _), _ = jax.lax.scan(split, start, index.ravel()[-splits:])
     log_weights = jnp.log(_column(_WEIGHTS, left)) + jnp.log(right - left)[None]
     starts = left[None] + _column(np.cumsum(_WEIGHTS) - _WEIGHTS, left) * (right - left)[None]
     return Rule(*(jax.lax.collapse(v, 0, 2) for v in (_nodes(left, right), log_weights, starts)))

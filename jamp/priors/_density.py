@@ -126,14 +126,21 @@ class Tilt(NamedTuple):
     r: Array
     var: Array
     nodes: Nodes
-    offsets: Array  # of the nodes from r, or from |r|
+    offsets: Array  # of the nodes from an origin near the peak, where rounding is finest
+    lead: Array  # of that origin from r, or from |r|
 
     @classmethod
     def of(cls, log_f: Function, r: Array, var: Array, landmarks: Array) -> "Tilt":
         """`landmarks`, along a first axis, are places where f may have a feature."""
         is_complex = jnp.iscomplexobj(r)
         place = safe_sqrt(abs2(r)) if is_complex else r
-        held = jax.lax.stop_gradient(place)
+        origins = jnp.concatenate([place[None], jnp.abs(landmarks) if is_complex else landmarks])
+        heights = jax.vmap(lambda v: log_f(v.astype(r.dtype)) - (v - place) ** 2 / (2 * var))(
+            origins
+        )
+        held = jax.lax.stop_gradient(
+            jnp.take_along_axis(origins, jnp.argmax(heights, 0)[None], 0)[0]
+        )
 
         def log_normal(t: Array) -> Array:
             gap = t + (held - place)
@@ -148,13 +155,13 @@ class Tilt(NamedTuple):
             return log_f((held + t).astype(r.dtype)) + log_normal(t)
 
         reach = jnp.asarray(_REACH, var.dtype).reshape(-1, *[1] * r.ndim) * jnp.sqrt(var)[None]
-        edges = jnp.concatenate([reach, landmarks - held[None]])
+        edges = jnp.concatenate([reach + (place - held)[None], landmarks - held[None]])
         rule = adaptive_rule(
             log_bell, jnp.maximum(edges, -held[None]) if is_complex else edges, _SPLITS
         )
         points = (held[None] + rule.nodes).astype(r.dtype)
         nodes = Nodes(points, rule.log_weights + jax.vmap(log_normal)(rule.nodes))
-        return cls(r, var, nodes, rule.nodes + (held - place)[None])
+        return cls(r, var, nodes, rule.nodes, held - place)
 
     def posterior(self, log_f: Function) -> Posterior:
         r, var, offsets = self.r, self.var, self.offsets
@@ -176,7 +183,7 @@ class Tilt(NamedTuple):
         offsets, lateral, slopes = offsets - radii * doubt, slopes * across, slopes * (1 - doubt)
         shift, slope = average(offsets), average(slopes)
         spread = jnp.where(weights > 0, offsets - shift[None], 0)
-        new_var = average(spread**2 + radii * across)
+        shift, new_var = shift + self.lead, average(spread**2 + radii * across)
 
         # The slope of log f resolves changes too small for the moments, but is blind to a jump.
         def near(sharp: Array, rough: Array, allowance: Array) -> Array:
