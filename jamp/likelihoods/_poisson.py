@@ -110,7 +110,7 @@ class Poisson(Likelihood):
     """y ~ Poisson(z) for z >= 0, or Poisson(exp(z)) with `link="log"`.
 
     The posterior is exact, by quadrature. `approximate=True` takes the Laplace approximation,
-    which is several times cheaper, and far off for a count of 0.
+    which needs no quadrature, and is far off for a count of 0.
 
     >>> round(float(Poisson().posterior(3, 0.0, 1e6).mean), 2)
     4.0

@@ -19,7 +19,7 @@ class Diagonal(Operator):
     """z = weights * x, for weights of x's shape: random signs, a coded mask, a window.
 
     `unitary=True` keeps only their signs or phases. A product with a transform then has
-    orthonormal rows, which makes VAMP exact and several times as fast.
+    orthonormal rows, which spares VAMP its conjugate gradients.
 
     >>> (Diagonal([1, -2]) @ [3, 4]).tolist()
     [3.0, -8.0]
