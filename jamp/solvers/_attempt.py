@@ -1,6 +1,5 @@
 """One solver on one request: into the solver's units, through the engine, and back."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,26 +8,21 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp import likelihoods
-from jamp._engine import Run, Status, at_step, run
-from jamp._numerics.arrays import abs2, energy, times, total
+from jamp._engine import Status, at_step, run
+from jamp._numerics.arrays import times, total
 from jamp._numerics.batching import select
 from jamp._numerics.convert import replaced
 from jamp._parameters import rescale
-from jamp.operators._views import Weighted, split_parts
-from jamp.priors import Prior
-from jamp.solvers import _gauge
 from jamp.solvers._audit import is_overconfident
 from jamp.solvers._columns import for_column
-from jamp.solvers._messages import MessagePassing, Messages
+from jamp.solvers._finish import finish, turned, units_of
+from jamp.solvers._messages import MessagePassing
 from jamp.solvers._pose import pose
-from jamp.solvers._problem import Problem, Units, unscheduled
+from jamp.solvers._problem import Problem
 from jamp.solvers._request import Request
 from jamp.solvers._solution import Checkpoint, History, Solution
-from jamp.solvers.em import EM, Tuned, Values, filled
+from jamp.solvers.em import EM, Tuned, filled
 from jamp.solvers.vamp import VAMP
-
-_RUNAWAY = 100.0
 
 
 class Settings(NamedTuple):
@@ -43,10 +37,7 @@ class Settings(NamedTuple):
 def attempt(
     solver: MessagePassing, request: Request, settings: Settings, enabled: Array | None = None
 ) -> Solution:
-    """Solve, taking no step where not `enabled`.
-
-    The solution's prior and likelihood are still only the learned values, by name.
-    """
+    """Solve, taking no step where not `enabled`."""
     return _by_column(
         lambda one, enabled: _attempt(solver, one, settings, enabled), request, enabled
     )
@@ -88,9 +79,9 @@ def _attempt(
     valid &= valid_start
 
     def record(state: Tuned) -> Any:
-        messages, unit = state.messages, _units(problem, state).x
+        messages, unit = state.messages, units_of(problem, state).x
         if settings.save is not None:
-            return settings.save(times(unit, _turned(problem, state, 0).x))
+            return settings.save(times(unit, turned(problem, state, 0).x))
         mse = rescale(total(messages.var) / messages.var.size, unit, 2)
         return History(EM(solver).residual(problem, state), mse, messages.control.damping)
 
@@ -106,7 +97,7 @@ def _attempt(
         lanes=solver.lanes(problem),
     )
     result = result._replace(status=jnp.where(valid, result.status, int(Status.INVALID_INPUT)))
-    return _solution(request, problem, result, settings, isinstance(solver, VAMP))
+    return finish(request, problem, result, settings.must_settle, isinstance(solver, VAMP))
 
 
 def _audited(request: Request, solution: Solution) -> Solution:
@@ -141,82 +132,3 @@ def _first_state(em: EM, problem: Problem, start: Array | Checkpoint | None) -> 
     edges = fresh.messages.edges and (messages.edges or fresh.messages.edges)
     messages = messages._replace(control=messages.control.resumed(), edges=edges)
     return fresh._replace(messages=select(finite, messages, fresh.messages)), finite
-
-
-def _units(problem: Problem, state: Tuned) -> Units:
-    if state.stretch is None:
-        return problem.units
-    scale = _gauge.final_scale(at_step(problem, 0), state.messages.x, state.stretch)
-    return Units(*(unit * scale for unit in problem.units))
-
-
-def _turned(problem: Problem, state: Tuned, step: Array | int) -> Messages:
-    """The messages, with x and r at the conventional phase if the data have none."""
-    prior, messages = filled(at_step(problem.prior, step), state.prior), state.messages
-    if not (unscheduled(problem.likelihood).loses_phase and isinstance(prior, Prior)):
-        return messages
-    turn = _gauge.final_phase(problem, prior, messages)
-    return messages._replace(x=turn * messages.x, r=turn * messages.r)
-
-
-def _is_lost(unsettled: Array, problem: Problem, z: Array, s: Array, s_var: Array) -> Array:
-    """Whether A x, which is z before any row weights, has nothing to do with the data."""
-    z = times(problem.A.rows, z)
-    if isinstance(unscheduled(problem.likelihood), likelihoods.Gaussian):
-        misfit = energy(jnp.where(problem.seen, problem.y - z, 0))
-        return ~jnp.isfinite(misfit) | (unsettled & (misfit > 2 * energy(problem.y)))
-    # Far out, a likelihood has a slope but no curvature, and a run can stand still there.
-    too_large = energy(z) > _RUNAWAY * jnp.maximum(energy(problem.y), problem.count)
-    return ~jnp.isfinite(energy(z)) | (too_large & (energy(s) > _RUNAWAY * total(s_var)))
-
-
-def _solution(
-    request: Request, problem: Problem, result: Run, settings: Settings, used_vamp: bool
-) -> Solution:
-    state, status, last = result.state, result.status, jnp.maximum(result.steps - 1, 0)
-    messages, units = _turned(problem, state, last), _units(problem, state)
-    prior = filled(at_step(problem.prior, last), state.prior)
-    support = None
-    if isinstance(prior, Prior):
-        support = prior.inclusion(*problem.for_prior(messages.r, messages.r_var))
-
-    x = times(units.x, messages.x)
-    A = Weighted(request.A, problem.A.columns, problem.A.columns)
-    z = A @ x
-
-    fitted = times(1 / units.x, split_parts(z) if request.real_x else z)
-    unsettled = settings.must_settle & (status == int(Status.MAX_STEPS)) & (result.steps > 0)
-    lost = jnp.any(
-        problem.each_column(
-            functools.partial(_is_lost, unsettled), fitted, messages.s, messages.s_var
-        )
-    )
-    status = jnp.where(lost, jnp.maximum(status, int(Status.DIVERGED)), status)
-
-    def in_user_units(model: Any, values: Values, unit: Array) -> Values:
-        return {name: rescale(v, unit, model.specs()[name].units) for name, v in values.items()}
-
-    var = messages.var
-    if state.stretch is not None:
-        var += abs2(messages.x) * _gauge.scale_doubt(
-            at_step(problem, last), messages, state.stretch
-        )
-    estimates = {
-        "x": x,
-        "var": rescale(var, units.x, 2),
-        "z": z,
-        "r": times(units.x, messages.r),
-        "r_var": jnp.minimum(rescale(messages.r_var, units.x, 2), jnp.finfo(x.dtype).max),
-        "support": support,
-        "prior": in_user_units(problem.prior, state.prior, units.x),
-        "likelihood": in_user_units(problem.likelihood, state.likelihood, units.z),
-    }
-    blank = jax.tree.map(lambda v: jnp.full_like(v, jnp.nan), estimates)
-    return Solution(
-        **select(status >= int(Status.DIVERGED), blank, estimates),
-        status=status,
-        steps=result.steps,
-        history=result.history,
-        used_vamp=jnp.array(used_vamp),
-        checkpoint=Checkpoint(state.messages, units),
-    )
