@@ -16,6 +16,8 @@ from jamp._numerics.arrays import complex_dtype, real_dtype, safe_sqrt, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_numbers, replaced
 
+Values = dict[str, Array]
+
 
 def _as_value(value: Any, name: str) -> Any:
     """A floating array, so that new values neither recompile nor lose their gradient. Plain
@@ -201,3 +203,8 @@ def rescale(value: Any, factor: Array, units: int) -> Array:
     for _ in range(abs(units)):
         value = times(factor if units > 0 else 1 / factor, value)
     return value
+
+
+def rescale_values(model: Any, values: Values, factor: Array) -> Values:
+    """Some of a model's parameters, by name, for `factor` times its variable."""
+    return {name: rescale(v, factor, model.specs()[name].units) for name, v in values.items()}

@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jamp._numerics.arrays import along_first_axis
+
 # Clenshaw-Curtis on [0, 1]. It has a node on each edge, so that neighbours see the same peak,
 # and every second node makes a coarser rule.
 _POINTS = (1 - np.cos(np.pi * np.arange(9) / 8)) / 2
@@ -56,18 +58,17 @@ class _Panels(NamedTuple):
     cut: Array  # where to split it
 
 
-def _column(values: np.ndarray, like: Array) -> Array:
-    return jnp.asarray(values, like.dtype).reshape(-1, *[1] * like.ndim)
-
-
 def _nodes(left: Array, right: Array) -> Array:
-    points = _column(_POINTS, left)
+    points = along_first_axis(_POINTS, left)
     return left[None] * (1 - points) + right[None] * points
 
 
 def _hidden_peak(logs: Array) -> Array:
     """The top of any parabola through three neighbours that peaks between them."""
-    before, after = _column(np.diff(_POINTS)[:-1], logs[0]), _column(np.diff(_POINTS)[1:], logs[0])
+    before, after = (
+        along_first_axis(np.diff(_POINTS)[:-1], logs[0]),
+        along_first_axis(np.diff(_POINTS)[1:], logs[0]),
+    )
     rise, fall = (logs[1:-1] - logs[:-2]) / before, (logs[2:] - logs[1:-1]) / after
     bend = (rise - fall) / (before + after)
     slope = rise - bend * before
@@ -80,7 +81,7 @@ def _assess(log_f: Callable[[Array], Array], left: Array, right: Array) -> _Pane
     nodes = _nodes(left, right)
     logs = jax.vmap(jax.vmap(log_f))(nodes)
     top = jnp.maximum(jnp.max(logs, axis=0), jnp.finfo(logs.dtype).min / 2)
-    error = jnp.abs(jnp.sum(_column(_ERROR, left) * jnp.exp(logs - top[None]), axis=0))
+    error = jnp.abs(jnp.sum(along_first_axis(_ERROR, left) * jnp.exp(logs - top[None]), axis=0))
     peak = _hidden_peak(logs)
     doubt = jnp.maximum(jnp.log(error + 1e-12) + top, jnp.where(peak > top + 1, peak, -jnp.inf))
     divisible = right - left > 16 * jnp.finfo(logs.dtype).eps * jnp.abs(left + right)
@@ -105,7 +106,7 @@ def adaptive_rule(log_f: Callable[[Array], Array], edges: Array, splits: int) ->
 
     first = _assess(frozen, edges[:-1], edges[1:])
     count = len(first.left) + splits
-    index = _column(np.arange(count), edges[0])
+    index = along_first_axis(np.arange(count), edges[0])
 
     def split(panels: _Panels, spare: Array) -> tuple[_Panels, None]:
         found = jnp.any(panels.log_doubt > -jnp.inf, axis=0, keepdims=True)
@@ -127,6 +128,8 @@ def adaptive_rule(log_f: Callable[[Array], Array], edges: Array, splits: int) ->
         *map(padded, first, (edges[:1], edges[:1], jnp.asarray(-jnp.inf, edges.dtype), edges[:1]))
     )
     (left, right, _, _), _ = jax.lax.scan(split, start, index.ravel()[-splits:])
-    log_weights = jnp.log(_column(_WEIGHTS, left)) + jnp.log(right - left)[None]
-    starts = left[None] + _column(np.cumsum(_WEIGHTS) - _WEIGHTS, left) * (right - left)[None]
+    log_weights = jnp.log(along_first_axis(_WEIGHTS, left)) + jnp.log(right - left)[None]
+    starts = (
+        left[None] + along_first_axis(np.cumsum(_WEIGHTS) - _WEIGHTS, left) * (right - left)[None]
+    )
     return Rule(*(jax.lax.collapse(v, 0, 2) for v in (_nodes(left, right), log_weights, starts)))

@@ -28,6 +28,11 @@ def fold(join: Callable[[Array, Array], Array], terms: Array) -> Array:
     return functools.reduce(join, terms)
 
 
+def along_first_axis(values: Any, like: Array) -> Array:
+    """Constants at the precision of `like`, on an axis in front of its own."""
+    return jnp.asarray(values, real_dtype(like.dtype)).reshape(-1, *[1] * like.ndim)
+
+
 def energy(x: Array) -> Array:
     return total(abs2(x))
 

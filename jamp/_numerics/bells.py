@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jamp._numerics.arrays import along_first_axis
 from jamp._numerics.tails import LOG_ROOT_2PI
 
 Function = Callable[[Array], Array]
@@ -44,8 +45,7 @@ def bell_rule(log_bell: Function, reach: Array, knot: Array) -> tuple[Array, Arr
     knot = jnp.where((low < knot) & (knot < high), knot, 0)
 
     points, weights = (
-        jnp.asarray(v, reach.dtype).reshape(-1, *[1] * reach.ndim)
-        for v in np.polynomial.legendre.leggauss(20 if single else 48)
+        along_first_axis(v, reach) for v in np.polynomial.legendre.leggauss(20 if single else 48)
     )
     halves = [(end - knot)[None] / 2 for end in (low, high)]
     nodes = jnp.concatenate([knot[None] + half * (1 + points) for half in halves])

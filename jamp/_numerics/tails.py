@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jamp._numerics.arrays import fold, safe_sqrt
+from jamp._numerics.arrays import along_first_axis, fold, safe_sqrt
 
 LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 
@@ -53,9 +53,7 @@ def above(a: Array) -> Truncated:
 
 def _narrow(a: Array, width: Array) -> Truncated:
     """By Gauss-Legendre quadrature about the middle of the cell."""
-    nodes, weights = (
-        jnp.asarray(v, a.dtype).reshape(-1, *[1] * a.ndim) for v in (_NODES, _WEIGHTS)
-    )
+    nodes, weights = (along_first_axis(v, a) for v in (_NODES, _WEIGHTS))
     half = width / 2
     middle, t = a + half, nodes * half[None]
     weights = weights * jnp.exp(-t * (middle[None] + t / 2))

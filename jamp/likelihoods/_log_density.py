@@ -10,17 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jamp._numerics.adaptive import Rule, adaptive_rule
-from jamp._numerics.arrays import times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_floating
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import compiled, observation
 from jamp.likelihoods._base import Likelihood, measurement
-from jamp.priors._density import Function, Nodes, Tilt, UserDensity, ascend, is_circular
+from jamp.priors._density import (
+    Function,
+    Tilt,
+    UserDensity,
+    ascend,
+    draw_from,
+    is_circular,
+    whole_law,
+)
 
 _SIZES = np.logspace(-15, 15, 31)
-_SPLITS = 60
 
 
 class LogDensity(UserDensity, Likelihood):
@@ -79,23 +84,6 @@ class LogDensity(UserDensity, Likelihood):
     def log_evidence(self, y: Array, p: Array, var: Array) -> Array:
         return self._log_evidence(*self._tilt(y, p, var), prune=True)
 
-    def _over_y(self, z: Array, centre: Array) -> tuple[Rule, Nodes]:
-        """A rule for y less `centre`; if that is complex, for the size of circular noise."""
-        is_complex = jnp.iscomplexobj(centre)
-        edges = np.r_[0, _SIZES] if is_complex else np.r_[-_SIZES, 0, _SIZES]
-        edges = jnp.asarray(edges, z.real.dtype).reshape(-1, *[1] * z.ndim)
-
-        def log_ring(t: Array) -> Array:
-            return jnp.log(2 * np.pi * t) if is_complex else jnp.zeros_like(t)
-
-        rule = adaptive_rule(
-            lambda t: self.log_density(centre + t.astype(centre.dtype), z) + log_ring(t),
-            jnp.broadcast_to(edges, (len(edges), *z.shape)),
-            _SPLITS,
-        )
-        points = centre[None] + rule.nodes.astype(centre.dtype)
-        return rule, Nodes(points, rule.log_weights + log_ring(rule.nodes))
-
     @compiled
     def sample(self, key: Array, z: Array) -> Array:
         z, _ = observation(z, 0.0)
@@ -105,14 +93,15 @@ class LogDensity(UserDensity, Likelihood):
                 jax.random.categorical(key, log_f(self.outcomes.astype(z.dtype)), 0)
             ]
         centre = jnp.abs(z) if self.loses_phase else z
-        rule, nodes = self._over_y(z, centre)
-        size_key, angle_key = jax.random.split(key)
-        noise = rule.draw(
-            size_key, jax.nn.softmax(nodes.log_weights + log_f(nodes.points), 0), z.shape
+        edges = np.r_[0, _SIZES] if jnp.iscomplexobj(centre) else np.r_[-_SIZES, 0, _SIZES]
+        rule, noise = whole_law(
+            lambda t: self.log_density(centre + t, z),
+            jnp.asarray(edges, z.real.dtype),
+            z.shape,
+            centre.dtype,
         )
-        if jnp.iscomplexobj(centre):
-            noise = times(noise, jnp.sign(jax.random.normal(angle_key, z.shape, z.dtype)))
-        return centre + noise
+        shares = jax.nn.softmax(noise.log_weights + log_f(centre[None] + noise.points), 0)
+        return centre + draw_from(rule, shares, key, z.shape, centre.dtype)
 
     def out_of_range(self, y: Array) -> Array:
         if self.outcomes is None:

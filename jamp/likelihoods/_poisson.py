@@ -10,11 +10,11 @@ from jax import Array
 from jax.scipy.special import gammaln, xlogy
 
 from jamp._numerics.bells import Expansion, Tilted, tilt
-from jamp._numerics.tails import above
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import compiled, observation
 from jamp.likelihoods._additive import Laplace
 from jamp.likelihoods._base import Likelihood, measurement
+from jamp.priors._exponentials import one_sided
 
 _MAX_EXPONENT = 60.0
 
@@ -81,17 +81,6 @@ def _log_link(y: Array, p: Array, var: Array) -> Expansion:
     )
 
 
-def _no_count(p: Array, var: Array) -> Tilted:
-    """exp(-z) on z >= 0 makes a truncated normal."""
-    deviation = jnp.sqrt(var)
-    a = deviation - p / deviation
-    t = above(a)
-    mean = deviation * t.excess
-    log_evidence = t.log_scaled + jnp.where(a > 0, -p * p / (2 * var), var / 2 - p)
-    score = jnp.where(a > 0, (mean - p) / var, t.mean / deviation - 1)
-    return Tilted(log_evidence, mean, var * t.var, score, t.shrinkage / var)
-
-
 def _at_the_mode(f: Expansion, p: Array, var: Array) -> Tilted:
     """The Laplace approximation. One Newton step gives the held mode its derivative."""
     zero = jnp.zeros_like(p)
@@ -133,7 +122,8 @@ class Poisson(Likelihood):
         if self.link == "log":
             return integrate(_log_link(y, p, var), p, var)
         some = integrate(_identity_link(jnp.maximum(y, 1), p, var), p, var)
-        none = _no_count(p, var)
+        wall, evidence, _ = one_sided(p, var, jnp.ones_like(p))  # a count of 0 leaves exp(-z)
+        none = Tilted(evidence, *wall)
         if self.approximate:
             score = jnp.where(p > var, -1, -p / var)
             none = Tilted(none.log_evidence, jnp.maximum(p - var, 0), var, score, 0 * var)

@@ -16,8 +16,8 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from jamp._engine import PerStep
-from jamp._numerics.adaptive import adaptive_rule
-from jamp._numerics.arrays import abs2, ratio, safe_sqrt, times
+from jamp._numerics.adaptive import Rule, adaptive_rule
+from jamp._numerics.arrays import Shape, abs2, along_first_axis, ratio, safe_sqrt, times
 from jamp._numerics.convert import as_pytree_function, replaced
 from jamp._numerics.phases import alignment
 from jamp._numerics.tails import LOG_ROOT_2PI
@@ -27,6 +27,7 @@ from jamp.denoisers import Posterior
 Function = Callable[[Array], Array]
 
 _SPLITS = 40
+_SPLITS_OF_A_WHOLE_LAW = 60
 _REACH = (-1e3, -7, -2.5, 0, 2.5, 7, 1e3)  # first panel edges, in standard deviations
 _ACCURACY = 2e-3  # of the moments, in standard deviations
 _STRIDES = (0, 1 / 16, 1 / 4, 1, 4, 16, 64, 512)
@@ -120,6 +121,29 @@ class Nodes(NamedTuple):
         )
 
 
+def whole_law(log_f: Function, edges: Array, shape: Shape, dtype: Any) -> tuple[Rule, Nodes]:
+    """A rule for a density alone, across `edges`; for the size of a complex one."""
+    is_complex = jnp.issubdtype(dtype, jnp.complexfloating)
+
+    def log_ring(t: Array) -> Array:
+        return jnp.log(2 * math.pi * t) if is_complex else jnp.zeros_like(t)
+
+    edges = jnp.broadcast_to(edges.reshape(-1, *[1] * len(shape)), (len(edges), *shape))
+    rule = adaptive_rule(
+        lambda t: log_f(t.astype(dtype)) + log_ring(t), edges, _SPLITS_OF_A_WHOLE_LAW
+    )
+    return rule, Nodes(rule.nodes.astype(dtype), rule.log_weights + log_ring(rule.nodes))
+
+
+def draw_from(rule: Rule, shares: Array, key: Array, shape: Shape, dtype: Any) -> Array:
+    """Samples of the law that `whole_law` gave `rule` for."""
+    size_key, angle_key = jax.random.split(key)
+    sizes = rule.draw(size_key, shares, shape)
+    if not jnp.issubdtype(dtype, jnp.complexfloating):
+        return sizes
+    return times(sizes, jnp.sign(jax.random.normal(angle_key, shape, dtype)))
+
+
 class Tilt(NamedTuple):
     """log f times N(r, var), on nodes. For complex r they are radii, and f is circular about 0."""
 
@@ -154,7 +178,7 @@ class Tilt(NamedTuple):
         def log_bell(t: Array) -> Array:
             return log_f((held + t).astype(r.dtype)) + log_normal(t)
 
-        reach = jnp.asarray(_REACH, var.dtype).reshape(-1, *[1] * r.ndim) * jnp.sqrt(var)[None]
+        reach = along_first_axis(_REACH, r) * jnp.sqrt(var)[None]
         edges = jnp.concatenate([reach + (place - held)[None], landmarks - held[None]])
         rule = adaptive_rule(
             log_bell, jnp.maximum(edges, -held[None]) if is_complex else edges, _SPLITS

@@ -18,7 +18,7 @@ from jamp.denoisers._base import compiled, observation
 from jamp.priors._base import Prior, either, fitted_rate, real_only
 
 
-def _one_sided(r: Array, var: Array, scale: Array) -> tuple[Posterior, Array, Array]:
+def one_sided(r: Array, var: Array, scale: Array) -> tuple[Posterior, Array, Array]:
     """Under exp(-x / scale) / scale on x >= 0: the posterior, the log evidence, and the log of
     the evidence over that of x = 0."""
     deviation = jnp.sqrt(var)
@@ -34,7 +34,7 @@ def _one_sided(r: Array, var: Array, scale: Array) -> tuple[Posterior, Array, Ar
 
 def _two_sided(r: Array, var: Array, scale: Array) -> tuple[Posterior, Array, Array]:
     """Under a real Laplace law: the posterior, the log evidence, and E|x| / scale - 1."""
-    sides, evidences, odds = jax.vmap(_one_sided, (0, None, None))(jnp.stack([r, -r]), var, scale)
+    sides, evidences, odds = jax.vmap(one_sided, (0, None, None))(jnp.stack([r, -r]), var, scale)
     up, down = jax.nn.sigmoid(odds[0] - odds[1]), jax.nn.sigmoid(odds[1] - odds[0])
     mean, span = up * sides.mean[0] - down * sides.mean[1], sides.mean[0] + sides.mean[1]
     posterior = Posterior(
@@ -154,7 +154,7 @@ class BernoulliExponential(Prior):
         """The slab's posterior, its log odds, and the log evidence."""
         r, var, rate, scale = observation(r, var, self.given("rate"), self.given("scale"))
         real_only(self, r.dtype)
-        slab, evidence, odds = _one_sided(r, var, scale)
+        slab, evidence, odds = one_sided(r, var, scale)
         log_rest = jnp.where(rate < 1, jnp.log1p(-jnp.where(rate < 1, rate, 0)), -1e30)
         spike = log_rest - r * r / (2 * var) - jnp.log(var) / 2 - LOG_ROOT_2PI
         return slab, odds + jnp.log(rate) - log_rest, jnp.logaddexp(spike, jnp.log(rate) + evidence)

@@ -1,6 +1,5 @@
 """A prior from its log density."""
 
-import math
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -10,17 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jamp._numerics.adaptive import Rule, adaptive_rule
-from jamp._numerics.arrays import Shape, abs2, real_dtype, times
+from jamp._numerics.adaptive import Rule
+from jamp._numerics.arrays import Shape, abs2, real_dtype
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_shape
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import compiled, observation
 from jamp.priors._base import Prior
-from jamp.priors._density import Nodes, Tilt, UserDensity, ascend, is_circular
+from jamp.priors._density import Nodes, Tilt, UserDensity, ascend, draw_from, is_circular, whole_law
 
 _DECADES = 17
-_SPLITS = 60
 _MAX_MARKS = 64
 
 
@@ -49,17 +47,7 @@ class LogDensity(UserDensity, Prior):
         marks = [self.value(name, real_dtype(dtype)) for name in self.specs()]
         marks = [jnp.abs(v) if is_complex else v for v in marks if v.size <= _MAX_MARKS]
         edges = jnp.concatenate([jnp.asarray(edges, real_dtype(dtype)), *map(jnp.ravel, marks)])
-        edges = edges.reshape(-1, *[1] * len(shape))
-
-        def log_ring(t: Array) -> Array:
-            return jnp.log(2 * math.pi * t) if is_complex else jnp.zeros_like(t)
-
-        rule = adaptive_rule(
-            lambda t: self.log_density(t.astype(dtype)) + log_ring(t),
-            jnp.broadcast_to(edges, (len(edges), *shape)),
-            _SPLITS,
-        )
-        return rule, Nodes(rule.nodes.astype(dtype), rule.log_weights + log_ring(rule.nodes))
+        return whole_law(self.log_density, edges, shape, dtype)
 
     def _shares(self, nodes: Nodes) -> tuple[Array, Array]:
         """The nodes that count, and the probability of each."""
@@ -102,11 +90,7 @@ class LogDensity(UserDensity, Prior):
     def sample(self, key: Array, shape: Shape, dtype: Any = None) -> Array:
         dtype, shape = jax.dtypes.canonicalize_dtype(dtype or float), as_shape(shape, "shape")
         rule, whole = self._whole_line(dtype)
-        size_key, angle_key = jax.random.split(key)
-        x = rule.draw(size_key, self._shares(whole)[1], shape)
-        if dtype.kind != "c":
-            return x
-        return times(x, jnp.sign(jax.random.normal(angle_key, shape, dtype)))
+        return draw_from(rule, self._shares(whole)[1], key, shape, dtype)
 
     def moments(self, dtype: Any) -> tuple[Array, Array] | None:
         points, shares = self._shares(self._whole_line(dtype)[1])

@@ -12,7 +12,7 @@ from jamp._engine import Status, at_step, run
 from jamp._numerics.arrays import times, total
 from jamp._numerics.batching import select
 from jamp._numerics.convert import replaced
-from jamp._parameters import rescale
+from jamp._parameters import rescale, rescale_values
 from jamp.solvers._audit import is_overconfident
 from jamp.solvers._columns import for_column
 from jamp.solvers._finish import finish, turned, units_of
@@ -104,10 +104,7 @@ def _audited(request: Request, solution: Solution) -> Solution:
     problem, _ = pose(request)
     messages, units = solution.checkpoint
     messages = messages.rescaled(units.x / problem.units.x, units.z / problem.units.z)
-    values = {
-        name: rescale(value, 1 / problem.units.z, problem.likelihood.specs()[name].units)
-        for name, value in solution.likelihood.items()
-    }
+    values = rescale_values(problem.likelihood, solution.likelihood, 1 / problem.units.z)
     problem = replaced(problem, likelihood=filled(problem.likelihood, values))
     arrays, rest = eqx.partition((problem, messages._replace(control=None)), eqx.is_array)
     problem, messages = eqx.combine(jax.lax.stop_gradient(arrays), rest)

@@ -1,7 +1,6 @@
 """From the end of a run back to the user's units."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ from jamp import likelihoods
 from jamp._engine import Run, Status, at_step
 from jamp._numerics.arrays import abs2, energy, times, total
 from jamp._numerics.batching import select
-from jamp._parameters import rescale
+from jamp._parameters import rescale, rescale_values
 from jamp.operators._views import Weighted, split_parts
 from jamp.priors import Prior
 from jamp.solvers import _gauge
@@ -19,7 +18,7 @@ from jamp.solvers._messages import Messages
 from jamp.solvers._problem import Problem, Units, unscheduled
 from jamp.solvers._request import Request
 from jamp.solvers._solution import Checkpoint, Solution
-from jamp.solvers.em import Tuned, Values, filled
+from jamp.solvers.em import Tuned, filled
 
 _RUNAWAY = 100.0
 
@@ -76,9 +75,6 @@ def finish(
     )
     status = jnp.where(lost, jnp.maximum(status, int(Status.DIVERGED)), status)
 
-    def in_user_units(model: Any, values: Values, unit: Array) -> Values:
-        return {name: rescale(v, unit, model.specs()[name].units) for name, v in values.items()}
-
     var = messages.var
     if state.stretch is not None:
         var += abs2(messages.x) * _gauge.scale_doubt(
@@ -91,8 +87,8 @@ def finish(
         "r": times(units.x, messages.r),
         "r_var": jnp.minimum(rescale(messages.r_var, units.x, 2), jnp.finfo(x.dtype).max),
         "support": support,
-        "prior": in_user_units(problem.prior, state.prior, units.x),
-        "likelihood": in_user_units(problem.likelihood, state.likelihood, units.z),
+        "prior": rescale_values(problem.prior, state.prior, units.x),
+        "likelihood": rescale_values(problem.likelihood, state.likelihood, units.z),
     }
     blank = jax.tree.map(lambda v: jnp.full_like(v, jnp.nan), estimates)
     return Solution(

@@ -5,13 +5,12 @@ from jax import Array
 
 from jamp._numerics.arrays import energy, ratio
 from jamp._numerics.batching import select
+from jamp._parameters import Values
 from jamp.likelihoods._base import NoisyInput
 from jamp.priors import GaussianMixture
 from jamp.solvers._problem import Problem
 
 _NOISE_SHARES = (0.15, 0.3)
-
-Values = dict[str, Array]
 
 
 def divide_floor(

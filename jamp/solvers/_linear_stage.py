@@ -26,7 +26,7 @@ from jamp.solvers._problem import Problem
 
 _CG_TOLERANCE = 0.03
 _MAX_SLOPE = 0.99
-_MIN_PROXIMAL_SLOPE = 1e-3  # a threshold that returns all zeros is not sure of them
+_MIN_PROXIMAL_SLOPE = 1e-3
 _MIN_GAIN = 1e-4
 
 
@@ -44,6 +44,12 @@ def _floored(var: Array, noise_var: Array) -> Array:
     """Far under the noise, yet large enough that its square, in a gradient, does not underflow."""
     eps = jnp.finfo(var.dtype).eps
     return jnp.maximum(var, eps * jnp.maximum(noise_var, 0.01 * eps))
+
+
+def _least_slope(problem: Problem, old: Messages) -> Array:
+    """A threshold that returns all zeros is not sure of them."""
+    has_cut = problem.prior.is_proximal & (old.control.steps > 0)
+    return _MIN_PROXIMAL_SLOPE * has_cut.astype(old.var.dtype)
 
 
 class LinearStage(eqx.Module):
@@ -162,10 +168,7 @@ class PooledStage(LinearStage):
 
     def extrinsic(self, problem: Problem, old: Messages) -> tuple[Array, Array]:
         slope = jnp.sum(jnp.where(self.scales > 0, old.var / old.r_var, 0)) / self._live
-        least = _MIN_PROXIMAL_SLOPE * (problem.prior.is_proximal & (old.control.steps > 0)).astype(
-            slope.dtype
-        )
-        slope = jnp.clip(slope, least, _MAX_SLOPE)
+        slope = jnp.clip(slope, _least_slope(problem, old), _MAX_SLOPE)
         level = jnp.where(
             old.control.steps == 0, self._pool(old.var), slope * self._pool(old.r_var)
         ) / (1 - slope)
@@ -228,9 +231,7 @@ class EntrywiseStage(LinearStage):
         return y, p_var * kept / gain
 
     def extrinsic(self, problem: Problem, old: Messages) -> tuple[Array, Array]:
-        slope = jnp.minimum(old.var / old.r_var, 0.9)
-        if problem.prior.is_proximal:
-            slope = jnp.where(old.control.steps > 0, jnp.maximum(slope, _MIN_PROXIMAL_SLOPE), slope)
+        slope = jnp.clip(old.var / old.r_var, _least_slope(problem, old), 0.9)
         odds = slope / (1 - slope)
         return old.x + times(odds, old.x - old.r), odds * old.r_var
 

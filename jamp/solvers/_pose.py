@@ -113,7 +113,7 @@ def pose(request: Request) -> tuple[Problem, Array]:
     frobenius = jnp.sum(observed, dtype=gain.dtype) if orthonormal else energy(weights * row_norms)
 
     gain = jnp.where(gain > 0, gain, 1)
-    stand_in = y if is_gaussian else jnp.where(valid & seen, by_column("stand_in", y), 0)
+    stand_in = jnp.where(valid & seen, by_column("stand_in", y), 0)
     stand_in = split_parts(stand_in) if is_stacked else stand_in
     stand_in, z_unit = _normalised(stand_in, unscheduled(prior), unscheduled(likelihood), gain)
     units = Units(z_unit / gain, z_unit)

@@ -150,7 +150,7 @@ def _prior(prior: Any) -> Any:
 def _likelihood(likelihood: Any) -> Any:
     if likelihood is None:
         return _DEFAULT_LIKELIHOOD
-    model = likelihood.values if isinstance(likelihood, PerStep) else likelihood
+    model = unscheduled(likelihood)
     if not isinstance(model, likelihoods.Likelihood):
         raise TypeError(
             f"likelihood must be an instance such as jamp.likelihoods.Gaussian(), not {model!r}"

@@ -10,7 +10,7 @@ from jamp._engine import Solver
 from jamp._numerics.arrays import resolution
 from jamp._numerics.batching import select
 from jamp._numerics.convert import replaced
-from jamp._parameters import Parametric
+from jamp._parameters import Parametric, Values
 from jamp.solvers import _gauge
 from jamp.solvers._floor import divide_floor
 from jamp.solvers._messages import MessagePassing, Messages, blend
@@ -23,8 +23,6 @@ _RACING = 1.1
 _LATE_FACTOR = 20
 _PATIENCE = 20  # steps
 _LARGE, _HUGE = 2000, 200_000  # entries of x
-
-Values = dict[str, Array]
 
 
 class Tuned(NamedTuple):
