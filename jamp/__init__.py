@@ -1,9 +1,9 @@
 """Recover a signal from indirect, noisy or incomplete measurements: `jamp.solve(A, y)`."""
 
-from jamp import denoisers, ensembles, likelihoods, operators, priors, testing
+from jamp import denoisers, ensembles, learn, likelihoods, operators, plot, priors, testing
 from jamp._engine import ConvergenceWarning, PerStep, SolveError, Status
 from jamp._parameters import Learn
-from jamp.evolution import Evolution, state_evolution
+from jamp.evolution import Evolution, state_evolution, threshold
 from jamp.solvers import AMP, GAMP, VAMP, RelaxedBP, Solution, solve
 
 __all__ = [
@@ -20,10 +20,13 @@ __all__ = [
     "Status",
     "denoisers",
     "ensembles",
+    "learn",
     "likelihoods",
     "operators",
+    "plot",
     "priors",
     "solve",
     "state_evolution",
     "testing",
+    "threshold",
 ]

@@ -1,6 +1,7 @@
 """The loop: stopping, status and history for any solver."""
 
 import abc
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ from jamp._engine.per_step import at_step
 from jamp._engine.progress import ProgressBar
 from jamp._engine.status import Status
 from jamp._numerics.batching import any_lane, in_groups, select
+
+_ONE_BLOCK = 50
 
 
 class Solver(eqx.Module):
@@ -34,6 +37,28 @@ class Solver(eqx.Module):
     @abc.abstractmethod
     def is_sound(self, problem: Any, state: Any) -> Array:
         """False once the run has blown up, which can happen before anything overflows."""
+
+    def at_rest(self, state: Any) -> tuple["Solver", Any]:
+        """For implicit gradients: a solver whose step near the fixed point `state` makes no
+        choices, and a filter for the leaves of the state that are variables of that step."""
+        return self, eqx.is_inexact_array
+
+
+def _is_product(primitive: Any, *operands: Any, **parameters: Any) -> bool:
+    """The results that a backward pass stores: they are small, and costly to compute again."""
+    return primitive.name in ("dot_general", "fft", "custom_linear_solve")
+
+
+def _touching(state: Any, constants: Any) -> Any:
+    """`state`, by an expression that reads each matrix in `constants` and compiles to nothing.
+
+    Backwards, JAX 0.10 copies a matrix that only one branch reads, and zero-fills one in the other.
+    """
+    matrices = [v for v in jax.tree.leaves(constants) if eqx.is_inexact_array(v) and v.ndim > 1]
+    never = sum(0 * jnp.isnan(v.ravel()[:1]).sum() for v in matrices) > 0
+    return (
+        jax.tree.map(lambda v: jnp.where(never, jnp.zeros_like(v), v), state) if matrices else state
+    )
 
 
 class Run(NamedTuple):
@@ -66,7 +91,7 @@ def run(
     def is_active(now: Run) -> Array:
         return enabled & (now.status == int(Status.MAX_STEPS)) & (now.steps < steps)
 
-    def advance(now: Run, index: Array) -> Run:
+    def advance(now: Run, index: Array) -> tuple[Run, Any]:
         this_solver, this_problem = at_step((solver, problem), index)
         new = this_solver.step(this_problem, now.state)
         sound = this_solver.is_sound(this_problem, new)
@@ -78,35 +103,40 @@ def run(
         if bar is not None:
             bar.advance(index)
         count = now.steps + active.astype(now.steps.dtype)
-        return Run(state, jnp.where(active, status, now.status), count, entry)
+        return Run(state, jnp.where(active, status, now.status), count, entry), entry
 
-    @jax.checkpoint
-    def one_step(now: Run, index: Array) -> tuple[Run, Any]:
-        now = jax.lax.cond(any_lane(is_active(now)), advance, lambda now, _: now, now, index)
-        return now, now.history
+    def when_active(work: Any, skip: Any, policy: Any = None) -> Any:
+        """Checkpoints on both sides of the branch make skipping as cheap backwards as forwards."""
+        checkpoint = functools.partial(jax.checkpoint, prevent_cse=False, policy=policy)
+        work, skip = checkpoint(work), checkpoint(skip)
+        return checkpoint(lambda now, i: jax.lax.cond(any_lane(is_active(now)), work, skip, now, i))
 
-    def skip_block(now: Run, indices: Array) -> tuple[Run, Any]:
-        return now, jax.tree.map(lambda x: jnp.broadcast_to(x, (width, *x.shape)), now.history)
+    def skip_step(now: Run, index: Array) -> tuple[Run, Any]:
+        return now._replace(state=_touching(now.state, (solver, problem))), now.history
 
-    def scan_block(now: Run, indices: Array) -> tuple[Run, Any]:
-        return jax.lax.scan(one_step, now, indices)
+    def scan_block(now: Run, first: Array | int) -> tuple[Run, Any]:
+        one_step = when_active(advance, skip_step, _is_product)
+        return jax.lax.scan(one_step, now, first + jnp.arange(width))
 
-    # Steps come in blocks of sqrt(steps): a finished run skips whole blocks, and a backward
+    def skip_block(now: Run, first: Array) -> tuple[Run, Any]:
+        now, entry = skip_step(now, first)
+        return now, jax.tree.map(lambda x: jnp.broadcast_to(x, (width, *x.shape)), entry)
+
+    # Many steps come in blocks of sqrt(steps): a finished run skips whole blocks, and a backward
     # pass stores 2 sqrt(steps) states instead of one per step.
-    @jax.checkpoint
-    def one_block(now: Run, indices: Array) -> tuple[Run, Any]:
-        return jax.lax.cond(any_lane(is_active(now)), scan_block, skip_block, now, indices)
-
-    width = math.isqrt(steps)
-    indices = jnp.arange(math.ceil(steps / width) * width).reshape(-1, width)
+    width = steps if steps <= _ONE_BLOCK else math.isqrt(steps)
     entry = jax.tree.map(jnp.asarray, record(state))
     start = Run(state, jnp.int32(Status.MAX_STEPS), jnp.int32(0), entry)
 
     def scan() -> Run:
-        end, history = jax.lax.scan(one_block, start, indices)
+        if width == steps:
+            end, history = scan_block(start, 0)
+        else:
+            firsts = jnp.arange(0, steps, width)
+            end, history = jax.lax.scan(when_active(scan_block, skip_block), start, firsts)
+            history = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:steps], history)
         if bar is not None:
             bar.close()
-        history = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:steps], history)
         return end._replace(history=history)
 
     return scan() if lanes is None or progress else in_groups(scan, lanes)

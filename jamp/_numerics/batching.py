@@ -37,6 +37,11 @@ def select(flag: Array, chosen: T, otherwise: T) -> T:
     )
 
 
+def constant(tree: T) -> T:
+    """`tree` without derivatives; it may hold more than arrays."""
+    return jax.tree.map(lambda v: jax.lax.stop_gradient(v) if is_traced(v) else v, tree)
+
+
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 

@@ -46,12 +46,17 @@ class SoftThreshold(Denoiser, Parametric):
     def is_proximal(self) -> bool:
         return self.has_weight
 
+    def cut(self, var: Array) -> Array:
+        """The size under which r gives 0."""
+        var, _, weight, alpha = observation(var, 0.0, self.given("weight"), self.given("alpha"))
+        return weight * var + alpha * safe_sqrt(var)
+
     def __call__(self, r: Array, var: Array) -> Array:
         return self.posterior(r, var).mean
 
     def posterior(self, r: Array, var: Array, *, key: jax.Array | None = None) -> Posterior:
-        r, var, weight, alpha = observation(r, var, self.given("weight"), self.given("alpha"))
-        cut, size = weight * var + alpha * safe_sqrt(var), safe_sqrt(abs2(r))
+        r, var, cut = observation(r, var, self.cut(observation(r, var)[1]))
+        size = safe_sqrt(abs2(r))
         taken = jnp.where(size > cut, ratio(cut, size), 1)
         # A complex number keeps its size but for the cut, and has its angle damped.
         flat = jnp.where(size > cut, taken * (jnp.iscomplexobj(r) / 2), 1)

@@ -1,71 +1,107 @@
 """An ensemble or an operator, reduced to the few numbers that state evolution needs."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jamp._numerics.arrays import complex_dtype, energy, total
+from jamp import likelihoods, priors
+from jamp._numerics.arrays import complex_dtype, energy, ratio, total
+from jamp._numerics.convert import replaced
 from jamp.ensembles import IID, Spectrum
-from jamp.evolution._mixing import (
-    Matched,
-    Mixing,
-    RidgeOnIID,
-    RidgeOnSpectrum,
-    column_groups,
-    even_columns,
-)
+from jamp.evolution._mixing import MatchedFilter, Mixing, RidgeSolve
 from jamp.operators._survey import Eigenvalues, unevenness
-from jamp.priors._mixture import Mixture
 from jamp.solvers import AMP, VAMP
 from jamp.solvers._linear_stage import PooledStage
 from jamp.solvers._pose import pose
 from jamp.solvers._request import Request
 
 _IID_TOLERANCE = 0.2
+_GROUPS = 16
+_POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(96)
 
 
-def describe(
-    A: Any, solver: Any, prior: Mixture, likelihood: Any, dtype: Any
-) -> tuple[Mixing, Array, Array]:
-    """The mixing by A / gain, that gain, and whether the solver's theory applies."""
-    columns, one = even_columns(jnp.finfo(dtype).dtype)
-    yes, ridge = jnp.array(True), isinstance(solver, VAMP)
+class Description(NamedTuple):
+    """Of A / gain."""
+
+    mixing: Mixing
+    columns: Array  # the energy of each column, or one for all
+    rows: Array  # the relative energies of equal groups of rows
+    row_sum: Array  # the mean one
+    gain: Array
+    applies: Array  # whether the solver's theory does
+
+
+def groups(energies: Array) -> tuple[Array, Array]:
+    """Equal groups that stand for the energies that are not 0, and the share of those."""
+    if energies.size == 1:
+        return energies.ravel(), jnp.ones((), energies.dtype)
+    quantiles = (jnp.arange(_GROUPS, dtype=energies.dtype) + 0.5) / _GROUPS
+    typical = jnp.nanquantile(jnp.where(energies > 0, energies, jnp.nan), quantiles)
+    live = total(jnp.sign(energies))
+    return typical * total(energies) / (live * jnp.mean(typical)), live / energies.size
+
+
+def _marchenko_pastur(ratio: Array) -> Eigenvalues:
+    """By an angle along its support, with nodes that crowd its lower end."""
+    place, weights = (jnp.asarray(v, ratio.dtype) for v in ((_POINTS + 1) / 2, _WEIGHTS))
+    angle, root = jnp.pi * place**4, ratio**-0.5
+    values = (1 - root) ** 2 + 4 * root * jnp.sin(angle / 2) ** 2
+    counts, rank = weights * place**3 * jnp.sin(angle) ** 2 / values, jnp.minimum(ratio, 1)
+    return Eigenvalues(values, counts * rank / jnp.sum(counts), rank)
+
+
+def describe(A: Any, solver: Any, is_white: bool, dtype: Any) -> Description:
+    one, ridge = jnp.ones((), jnp.finfo(dtype).dtype), isinstance(solver, VAMP)
+
+    def even(mixing: Mixing, gain: Array, applies: Any = True) -> Description:
+        return Description(mixing, one[None], one[None], 0 * one, gain, jnp.asarray(applies))
+
     if isinstance(A, IID):
-        load = A.n / jnp.asarray(A.m, one.dtype)
-        return (
-            RidgeOnIID(columns, one, load) if ridge else Matched(columns, one, columns, load),
-            one,
-            yes,
-        )
+        shape = jnp.asarray(A.m, one.dtype) / A.n
+        valid = (shape > 0) & (shape < jnp.inf)
+        shape = jnp.where(valid, shape, 1)
+        mixing = RidgeSolve(shape, _marchenko_pastur(shape)) if ridge else MatchedFilter(shape)
+        return even(mixing, one, valid)
+    if not isinstance(A, Spectrum):
+        return _surveyed(A, solver, is_white, dtype)
 
-    if isinstance(A, Spectrum):
-        largest = jnp.max(A.singular_values)
-        values = (
-            jnp.pad(A.singular_values / largest, (0, min(A.m, A.n) - len(A.singular_values))) ** 2
-        )
-        gain, values = largest * jnp.sqrt(total(values) / A.n), values * A.n / total(values)
-        if ridge:
-            eigenvalues = Eigenvalues.listed(values, len(values) * one)
-            return RidgeOnSpectrum(columns, one, eigenvalues, A.n * one), gain, yes
-        spread = len(values) * energy(values / A.n) - 1
-        applies = jnp.abs(spread * max(A.m, A.n) / min(A.m, A.n) - 1) < _IID_TOLERANCE
-        return Matched(columns, one, columns, A.n / A.m * one), gain, applies
-
-    y = jnp.zeros(A.output_shape, complex_dtype(dtype) if A.is_complex else dtype)
-    problem, _ = pose(Request(A, y, None, prior, likelihood, None, None, A.expects_real))
+    shape, rank, largest = A.m / A.n * one, min(A.m, A.n), jnp.max(A.singular_values)
+    values = jnp.pad(A.singular_values / largest, (0, rank - len(A.singular_values))) ** 2
+    gain, values = largest * jnp.sqrt(total(values) / A.n), values * A.n / total(values)
     if ridge:
+        counts = jnp.full_like(values, 1 / A.n)
+        return even(RidgeSolve(shape, Eigenvalues(values, counts, jnp.minimum(shape, 1))), gain)
+    spread = rank * energy(values / A.n) - 1
+    applies = jnp.abs(spread * max(A.m, A.n) / rank - 1) < _IID_TOLERANCE
+    return even(MatchedFilter(shape), gain, applies)
+
+
+def _surveyed(A: Any, solver: Any, is_white: bool, dtype: Any) -> Description:
+    """As the solver itself sees an operator."""
+    y = jnp.zeros(A.output_shape, complex_dtype(dtype) if A.is_complex else dtype)
+    model = priors.Gaussian(var=1.0), likelihoods.Gaussian(1.0)
+    problem, valid = pose(Request(A, y, None, *model, None, None, A.expects_real))
+    problem = replaced(problem, is_white=is_white)
+    sums = problem.A.forward(jnp.ones(A.input_shape, dtype)).real
+    row_sum = ratio(total(sums), problem.count)
+
+    if isinstance(solver, VAMP):
         stage = PooledStage.of(problem, solver.factorize)
-        groups, live = column_groups(stage.scales**2)
-        count = total(jnp.sign(stage.scales))
-        return RidgeOnSpectrum(groups, live, stage.eigenvalues, count), problem.units.z, yes
+        columns, count = stage.scales**2, total(jnp.sign(stage.scales))
+        rows, _ = groups(
+            jnp.where(problem.observed if stage.rows.ndim else True, stage.rows**-2, 0)
+        )
+        values, counts, rank = stage.eigenvalues
+        eigenvalues = Eigenvalues(values, counts / count, rank / count)
+        mixing = RidgeSolve(problem.count / count, eigenvalues)
+        return Description(mixing, columns, rows, row_sum, problem.units.z, valid)
+
     bulk = solver.survey(problem)
-    applies = bulk.looks_independent()
+    applies = valid & bulk.looks_independent()
     if isinstance(solver, AMP):
         applies &= unevenness(bulk.rows) + unevenness(bulk.columns) < _IID_TOLERANCE
-    load = bulk.columns.size / bulk.rows.size * one
-    return (
-        Matched(*column_groups(bulk.columns), bulk.rows * bulk.rows.size, load),
-        problem.units.z,
-        applies,
-    )
+    rows, _ = groups(bulk.rows * problem.count)
+    matched = MatchedFilter(problem.count / total(jnp.sign(bulk.columns)))
+    return Description(matched, bulk.columns, rows, row_sum, problem.units.z, applies)

@@ -1,76 +1,122 @@
-"""What the linear half of a step does to the error, for each description of A."""
+"""What the linear half of a step does to the error, in GAMP and in VAMP."""
 
 import abc
-from typing import Any
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import ratio, total
+from jamp.evolution._channel import Scores
+from jamp.evolution._moments import Guess, Noisy
 from jamp.operators._survey import Eigenvalues
+from jamp.solvers._linear_stage import MAX_SLOPE
 
-_GROUPS = 16
+_LEAST_WEIGHT = 1e-14
+
+
+class Mixed(NamedTuple):
+    r: Noisy  # for a column of unit norm
+    z: Guess  # the last guess of z, which EM refits the likelihood to
+    coupling: Array  # this half's part of the free energy per column, for complex x
 
 
 class Mixing(eqx.Module):
-    """The columns of A, as equally large groups of one squared norm each, and the rest of it."""
+    """A, with its columns scaled to unit norm. Guesses of x are of x times those norms."""
 
-    columns: Array
-    live: Array  # the fraction of columns that are not zero
+    ratio: Array  # M / N, without rows and columns that are zero
 
     @abc.abstractmethod
-    def noise_in_r(self, error: Array, noise_var: Array) -> Array:
-        """r_var on a column of unit norm, given the mean of column * error of the input."""
+    def spread(self, x: Guess) -> Guess:
+        """The guess of z that comes of x alone."""
+
+    @abc.abstractmethod
+    def seen(self, x: Guess, z: Guess) -> Guess:
+        """The guess of z that the likelihood meets, given the one that the last step left."""
+
+    @abc.abstractmethod
+    def mix(self, x: Guess, z: Guess, scores: Scores, power: Array, noise: Array | None) -> Mixed:
+        """For x of the given `power`. `noise` is the true variance, if the model is white."""
+
+    @abc.abstractmethod
+    def passed_on(self, denoised: Guess, r: Noisy, power: Array) -> Guess:
+        """What the next step starts from."""
 
 
-def column_groups(energies: Array) -> tuple[Array, Array]:
-    quantiles = (jnp.arange(_GROUPS, dtype=energies.dtype) + 0.5) / _GROUPS
-    groups = jnp.nanquantile(jnp.where(energies > 0, energies, jnp.nan), quantiles)
-    live = total(jnp.sign(energies))
-    return groups * total(energies) / (live * jnp.mean(groups)), live / energies.size
+class MatchedFilter(Mixing):
+    """AMP and GAMP. Rangan, Generalized approximate message passing, 2011."""
+
+    def spread(self, x: Guess) -> Guess:
+        return x.in_units(1 / self.ratio)
+
+    def seen(self, x: Guess, z: Guess) -> Guess:
+        return self.spread(x)
+
+    def mix(self, x: Guess, z: Guess, scores: Scores, power: Array, noise: Array | None) -> Mixed:
+        var = 1 / scores.curvature
+        return Mixed(Noisy(scores.gain, scores.power * var * var, var), z, -x.var / var)
+
+    def passed_on(self, denoised: Guess, r: Noisy, power: Array) -> Guess:
+        return denoised
 
 
-def even_columns(dtype: Any) -> tuple[Array, Array]:
-    return jnp.ones(1, dtype), jnp.ones((), dtype)
-
-
-class Matched(Mixing):
-    """AMP's and GAMP's matched filter. Each row's share of the energy is `rows` / M."""
-
-    rows: Array
-    load: Array  # N / M
-
-    def noise_in_r(self, error: Array, noise_var: Array) -> Array:
-        p_var = self.rows * self.load * self.live * error
-        return 1 / jnp.mean(ratio(self.rows, p_var + noise_var))
-
-
-class RidgeOnIID(Mixing):
-    """VAMP's ridge solve under the Marchenko-Pastur law, in closed form."""
-
-    load: Array
-
-    def noise_in_r(self, error: Array, noise_var: Array) -> Array:
-        weight = noise_var / error
-        b = 1 + weight - self.load
-        root = jnp.sqrt(b**2 + 4 * self.load * weight)
-        unresolved = jnp.where(
-            b > 0, 2 * weight / (root + jnp.abs(b)), (root - b) / (2 * self.load)
-        )
-        return noise_var + self.load * error * unresolved
-
-
-class RidgeOnSpectrum(Mixing):
-    """VAMP's ridge solve, for `count` live columns."""
+class RidgeSolve(Mixing):
+    """VAMP. The eigenvalues' counts are per column. Fletcher, Rangan and Schniter, Inference in
+    deep networks in high dimensions, 2018."""
 
     eigenvalues: Eigenvalues
-    count: Array
 
-    def noise_in_r(self, error: Array, noise_var: Array) -> Array:
-        weight = noise_var / error
-        return (
-            error
-            * self.eigenvalues.unresolved(weight, self.count)
-            / self.eigenvalues.resolved(weight)
-        )
+    @property
+    def _mean_eigenvalue(self) -> Array:
+        return jnp.sum(self.eigenvalues.counts * self.eigenvalues.values) / self.ratio
+
+    def spread(self, x: Guess) -> Guess:
+        return x.in_units(self._mean_eigenvalue)
+
+    def seen(self, x: Guess, z: Guess) -> Guess:
+        return z
+
+    def mix(self, x: Guess, z: Guess, scores: Scores, power: Array, noise: Array | None) -> Mixed:
+        (values, counts, rank), excess = self.eigenvalues, scores.gain - 1
+        z_power = power * self._mean_eigenvalue
+
+        # The likelihood stands for measurements gain z + N(0, noise).
+        def miss(guess: Guess, power: Array) -> Array:
+            return guess.error + excess * (excess * power - 2 * guess.lean)
+
+        if noise is None:
+            noise = jnp.maximum(scores.power / scores.curvature**2 - miss(z, z_power), 0)
+        weight = jnp.maximum(scores.kept / scores.curvature / x.var, _LEAST_WEIGHT)
+        believed = weight * x.var
+        taken, left = values / (values + weight), weight / (values + weight)
+        resolved = jnp.sum(counts * taken)
+
+        def balance(size: Array) -> tuple[Array, Array, Array]:
+            """Over `size` modes: the means of `taken` and `left`, and their variance."""
+            a, b = resolved / size, self.eigenvalues.unresolved(weight, size) / size
+            spread = jnp.sum(counts * (taken * b - left * a) ** 2) + (size - rank) * a * a
+            return a, b, spread / size
+
+        a, b, spread = balance(jnp.ones_like(rank))
+        through = jnp.sum(counts * taken / (values + weight))
+        r = Noisy(scores.gain, (miss(x, power) * spread + noise * through) / a / a, x.var * b / a)
+
+        a, b, spread = balance(self.ratio)
+        shares = counts * values * (left / b) / self.ratio
+        lean = jnp.sum(shares) * (x.lean - excess * power)
+        error = noise * (spread / b) / b + miss(x, power) * jnp.sum(shares * left / b)
+        error += excess * (excess * z_power + 2 * lean)
+        new_z = Guess.leaning(error, lean + excess * z_power, z_power, believed * a / b)
+
+        modes = jnp.sum(counts * jnp.log1p(values / weight))
+        coupling = modes - jnp.log1p(x.var / r.var) - self.ratio * jnp.log1p(z.var / believed)
+        return Mixed(r, new_z, coupling)
+
+    def passed_on(self, denoised: Guess, r: Noisy, power: Array) -> Guess:
+        """Only what the denoiser added to r."""
+        true_slope, excess = denoised.var / r.var, r.gain - 1
+        slope = jnp.minimum(true_slope, MAX_SLOPE)
+        error = denoised.error + slope * (slope - 2 * true_slope) * r.noise
+        error += slope * excess * (slope * excess * power - 2 * denoised.lean)
+        lean = (denoised.lean - slope * excess * power) / (1 - slope)
+        return Guess.leaning(error / (1 - slope) ** 2, lean, power, slope * r.var / (1 - slope))

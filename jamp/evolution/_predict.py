@@ -1,6 +1,5 @@
 """`state_evolution`: from a user's description of a problem to its predicted errors."""
 
-import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -9,20 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jamp import likelihoods
-from jamp._engine import Status, run, schedule_length
-from jamp._numerics.arrays import abs2
+from jamp._engine import Run, Status, at_step, run, schedule_length
 from jamp._numerics.batching import is_traced, replace_if
-from jamp._numerics.convert import as_count, as_numbers
+from jamp._numerics.convert import as_count, as_numbers, replaced
 from jamp._parameters import rescale
 from jamp.ensembles import IID, Spectrum
-from jamp.evolution._describe import describe
-from jamp.evolution._recursion import Model, Recursion
+from jamp.evolution._pose import pose
+from jamp.evolution._question import Question, make_question
+from jamp.evolution._recursion import Model, Recursion, State
 from jamp.operators import as_operator
-from jamp.priors._mixture import Mixture
 from jamp.solvers import AMP, GAMP, VAMP
+from jamp.solvers.em import learned
 
 _STEPS_TO_FIXED_POINT = 4096
+_STEPS_BY_SAMPLING = 256
+_LANES = 1  # runs near a threshold take a hundred times as long as the rest
 
 
 class Evolution(NamedTuple):
@@ -31,91 +31,156 @@ class Evolution(NamedTuple):
     mse: Array
     """E|x - estimate|^2 at each step, the first after one denoising."""
     overlap: Array
-    """E[conj(x) estimate] at each step."""
+    """Re E[conj(x) estimate] at each step."""
     fixed_point: Array
     """The limit of `mse`, however many steps were asked for."""
+    free_energy: Array | None
+    """The replica value of -E log p(y) / N there; None unless the model is the true one. Of two
+    fixed points, the one with less has the least error that any method can reach."""
 
 
 def state_evolution(
-    A: Any, prior: Any, likelihood: Any, solver: Any = None, *, steps: int = 30, init: Any = None
+    A: Any,
+    prior: Any,
+    likelihood: Any,
+    solver: Any = None,
+    *,
+    steps: int | None = None,
+    truth: Any = None,
+    init: Any = None,
+    optimal: bool = False,
+    columns: int | None = None,
 ) -> Evolution:
-    """Predict the error of an undamped solver whose prior and likelihood are the true ones.
+    """Predict the error of an undamped solver, in the limit of a large problem.
 
     Args:
         A: A matrix or operator, `ensembles.IID` or `ensembles.Spectrum`. x is complex if A is.
-        prior: A Gaussian, Bernoulli-Gaussian or Gaussian-mixture prior, with every parameter given.
-        likelihood: `likelihoods.Gaussian`, with its `noise_var` given.
+        prior: What `solve` would get: a prior, a denoiser or None.
+        likelihood: Likewise.
         solver: `AMP()`, `GAMP()` or `VAMP()`; by default GAMP if A passes for iid, else VAMP.
-        steps: How many steps to list.
+        steps: How many steps to list: 30, or the length of a `PerStep`.
+        truth: `(prior, likelihood)` of the data, if the solver's model is wrong, learned or a
+            denoiser. An example of x may stand for the prior.
         init: The error to start from, instead of the prior's variance.
+        optimal: Start on the branch whose fixed point is the least error of any method.
+        columns: How many columns of y a prior such as `GroupSparse` couples.
 
     AMP and GAMP refuse an A that is far from iid; inside `jit` the result is then NaN.
-    Bayati and Montanari, The dynamics of message passing on dense graphs, 2011.
 
     >>> import jamp
     >>> prior, noise = jamp.priors.BernoulliGaussian(0.1, var=1.0), jamp.likelihoods.Gaussian(2e-4)
     >>> f"{state_evolution(jamp.ensembles.IID(500, 1000), prior, noise).fixed_point:.2e}"
     '3.16e-05'
     """
-    _check_model(prior, likelihood, solver)
+    _check_solver(solver)
     A = A if isinstance(A, IID | Spectrum) else as_operator(A)
+    question = make_question(
+        A,
+        prior,
+        likelihood,
+        truth,
+        () if columns is None else (as_count(columns, "columns"),),
+        optimal,
+    )
+    scheduled = schedule_length(question)
+    steps = scheduled or 30 if steps is None else as_count(steps, "steps")
+    if scheduled and steps > scheduled:
+        raise ValueError(f"steps is {steps}, but PerStep has {scheduled} values")
     if init is not None:
         init = as_numbers(init, "init")
-        if init.ndim or not (is_traced(init) or 0 <= init < np.inf):
-            raise ValueError(f"init must be one mean squared error, at least 0; not {init}")
-    predict = functools.partial(_predict, A, prior, likelihood, as_count(steps, "steps"), init)
+        if optimal or init.ndim or not (is_traced(init) or 0 <= init < np.inf):
+            raise ValueError(
+                f"init must be one mean squared error, at least 0, and not go with optimal: {init}"
+            )
+
+    def predict(solver: Any) -> tuple[Evolution, Array]:
+        return _predict(A, question, solver, steps, init, bool(optimal))
 
     evolution, applies = predict(GAMP() if solver is None else solver)
-    if solver is None:
-        return replace_if(~applies, lambda: predict(VAMP())[0], evolution)
-    if not (is_traced(applies) or applies):
+    if solver is None and not isinstance(A, IID):
+        evolution = replace_if(~applies, lambda: predict(VAMP())[0], evolution)
+    elif not (is_traced(applies) or applies or isinstance(solver, VAMP)):
         raise ValueError(
             f"A is far from iid, so {type(solver).__name__}'s state evolution does not hold for "
             "it: use solver=jamp.VAMP()"
         )
+    require_defined(evolution.fixed_point)
     return evolution
 
 
-def _check_model(prior: Any, likelihood: Any, solver: Any) -> None:
-    if not isinstance(prior, Mixture) or prior.couples_columns:
-        raise TypeError("prior must be priors.Gaussian, BernoulliGaussian or GaussianMixture")
-    if not isinstance(likelihood, likelihoods.Gaussian):
-        raise TypeError("likelihood must be likelihoods.Gaussian")
+def _check_solver(solver: Any) -> None:
     if not (solver is None or isinstance(solver, AMP | GAMP | VAMP)):
         raise TypeError(f"solver must be jamp.AMP(), jamp.GAMP() or jamp.VAMP(), not {solver!r}")
     if schedule_length(solver) is not None:
         raise ValueError("state evolution describes undamped steps: give a solver without PerStep")
-    for model in (prior, likelihood):
-        for name, spec in model.specs().items():
-            if model.given(name).ndim > spec.component_axes:
-                raise ValueError(f"{model.label(name)} must be the same for every entry")
+    if isinstance(solver, AMP) and not solver.is_plain:
+        raise ValueError("state evolution needs AMP without backward, gain and onsager")
+
+
+def require_defined(result: Array) -> None:
+    if not is_traced(result) and np.isnan(result):
+        raise ValueError(
+            "state evolution gave NaN. A must be finite and not zero, x must have a finite "
+            "variance, and a denoiser must stay finite. A LogDensity likelihood must be a density "
+            "in y, or list its outcomes"
+        )
+
+
+def evolve(model: Model, steps: int, enabled: Array, start: State | None = None) -> Run:
+    """The history holds the error and the overlap."""
+    eps = float(jnp.finfo(model.live.dtype).eps)
+    creeps = learned(model.prior) or learned(model.likelihood)  # as EM does, to no avail
+    return run(
+        Recursion(),
+        model,
+        Recursion().init(at_step(model, 0)) if start is None else start,
+        steps=steps,
+        tol=0 if schedule_length(model) else 10 * eps**0.75 if creeps else 100 * eps,
+        record=lambda state: (state.mse, state.overlap),
+        enabled=enabled,
+        lanes=_LANES if jax.default_backend() == "cpu" else None,
+    )
+
+
+def both_branches(model: Model, steps: int, enabled: Array) -> Run:
+    """Along a first axis: the runs from the prior, and from the truth."""
+    uninformed, informed = (
+        Recursion().init(replaced(model, init=init)) for init in (None, 0 * model.live)
+    )
+    starts = jax.tree.map(lambda *pair: jnp.stack(pair), uninformed, informed)
+    return jax.vmap(lambda state: evolve(model, steps, enabled, state))(starts)
 
 
 @eqx.filter_jit
 def _predict(
-    A: Any, prior: Mixture, likelihood: Any, steps: int, init: Any, solver: Any
+    A: Any, question: Question, solver: Any, steps: int, init: Any, optimal: bool
 ) -> tuple[Evolution, Array]:
     """The prediction, and whether the solver's theory applies to A."""
-    is_complex = A.is_complex and not getattr(A, "expects_real", False)
-    dtype = jax.dtypes.canonicalize_dtype(complex if is_complex else float)
-    valid = prior.is_valid() & likelihood.is_valid()
-    mean, var = prior.moments(dtype)
-    unit = jax.lax.stop_gradient(jnp.sqrt(var + abs2(mean)))
-    mixing, gain, applies = describe(A, solver, prior, likelihood, dtype)
+    model, units, valid, applies = pose(A, question, solver, init)
+    scheduled = schedule_length(question)
+    longest = _STEPS_TO_FIXED_POINT if question.sampled_shape is None else _STEPS_BY_SAMPLING
+    cap = scheduled or max(steps, longest)
+    if optimal:
+        runs = both_branches(model, cap, valid & applies)
+        result = jax.tree.map(lambda v: v[jnp.argmin(runs.state.free_energy)], runs)
+    else:
+        result = evolve(model, cap, valid & applies)
 
-    noise_var = rescale(likelihood.value("noise_var", dtype), 1 / (gain * unit), 2)
-    start, prior_var = (rescale(v, 1 / unit, 2) for v in (var if init is None else init, var))
-    start = jnp.maximum(start, jnp.finfo(dtype).eps ** 4)
-    model = Model(mixing, prior.rescaled(1 / unit), prior_var, noise_var, start, is_complex)
-    result = run(
-        Recursion(),
-        model,
-        Recursion().init(model),
-        steps=max(steps, _STEPS_TO_FIXED_POINT),
-        tol=100 * float(jnp.finfo(dtype).eps),
-        record=lambda state: state.mse,
-        enabled=valid & applies,
+    # An error that grew out of range is infinite. Any other failure leaves no prediction.
+    failed = result.status == int(Status.DIVERGED)
+    blew_up = failed & (result.state.mse > 1e4 * model.signal.power)
+    is_defined = valid & applies & (blew_up | ~failed)
+    mse, overlap = result.history
+    mse = jnp.where(
+        blew_up & (jnp.arange(cap, dtype=result.steps.dtype) >= result.steps - 1), jnp.inf, mse
     )
-    sound = valid & applies & (result.status != int(Status.DIVERGED))
-    mse = jnp.where(sound, rescale(result.history, unit, 2), jnp.nan)
-    return Evolution(mse[:steps], var + abs2(mean) - mse[:steps], mse[-1]), applies
+
+    free_energy = None
+    if question.prior is None:
+        truth, free_energy = model.channel.truth, result.state.free_energy
+        if truth.y_has_units:  # the density of y is in the user's
+            parts = 2 if question.dtype.kind == "c" and not truth.loses_phase else 1
+            free_energy += parts * model.live * model.mixing.ratio * jnp.log(units.z)
+    errors = (rescale(v, units.x, 2) for v in (mse[:steps], overlap[:steps], mse[-1]))
+    evolution = Evolution(*errors, free_energy)
+    return jax.tree.map(lambda v: jnp.where(is_defined, v, jnp.nan), evolution), applies

@@ -54,7 +54,7 @@ class Gaussian(NoisyInput):
         return y
 
 
-class _Additive(Likelihood):
+class Additive(Likelihood):
     """y = z + noise from a prior, which sees y - p as its r."""
 
     y_has_units: ClassVar[bool] = True
@@ -85,7 +85,7 @@ class _Additive(Likelihood):
 _LAPLACE = priors.Laplace()
 
 
-class Laplace(_Additive):
+class Laplace(Additive):
     """y = z + noise of density exp(-|noise| / scale), normalised; circular if z is complex.
 
     >>> round(float(Laplace(1.0).posterior(100.0, 0.0, 0.25).mean), 3)
@@ -108,7 +108,7 @@ _MIXTURE = priors.GaussianMixture()
 _DEFAULT_COMPONENTS = 2
 
 
-class GaussianMixture(_Additive):
+class GaussianMixture(Additive):
     """y = z + noise from sum_k weights[k] N(means[k], vars[k]), with k along the last axis.
 
     By default it has two components, for ordinary noise and for outliers.

@@ -70,7 +70,10 @@ class Likelihood(Parametric):
     def em_update(
         self, y: Array, p: Array, var: Array, observed: Array, names: Collection[str]
     ) -> dict[str, Array]:
-        """New values of the parameters `names` that raise the evidence of y where `observed`."""
+        """New values of the parameters `names` that raise the evidence of y where `observed`.
+
+        State evolution gives a weight for each entry in place of that mask.
+        """
         return {}
 
 

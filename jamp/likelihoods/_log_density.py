@@ -26,6 +26,7 @@ from jamp.priors._density import (
 )
 
 _SIZES = np.logspace(-15, 15, 31)
+_SHIFTS = (-3.0, 4096.0)  # which keep y - z exact
 
 
 class LogDensity(UserDensity, Likelihood):
@@ -44,13 +45,17 @@ class LogDensity(UserDensity, Likelihood):
 
     outcomes: Array | None
     is_even: bool = eqx.field(static=True)
+    is_additive: bool = eqx.field(static=True)
 
     def __init__(
         self, fn: Callable[..., Array], *, outcomes: Any = None, **parameters: Any
     ) -> None:
         self._adopt(fn, 2, parameters)
         self.outcomes = None if outcomes is None else as_floating(outcomes, "outcomes").ravel()
-        self.is_even = _is_even(self.at_start())
+        self.is_even = _is_blind(self.at_start(), lambda y, z: (y, -z))
+        self.is_additive = outcomes is None and all(
+            _is_blind(self.at_start(), lambda y, z, by=by: (y + by, z + by)) for by in _SHIFTS
+        )
 
     @property
     def loses_phase(self) -> bool:
@@ -125,18 +130,19 @@ class LogDensity(UserDensity, Likelihood):
         self, y: Array, p: Array, var: Array, observed: Array, names: Collection[str]
     ) -> dict[str, Array]:
         rule = self._tilt(y, p, var)
-        return ascend(
-            self,
-            names,
-            lambda model, prune: jnp.where(observed, model._log_evidence(*rule, prune), 0),
-        )
+        counts = observed.astype(var.dtype)
+
+        def evidence(model: "LogDensity", prune: bool) -> Array:
+            return counts * jnp.where(counts > 0, model._log_evidence(*rule, prune), 0)
+
+        return ascend(self, names, evidence)
 
 
-def _is_even(likelihood: LogDensity) -> bool:
-    """Whether the density cannot tell z from -z. Parameters that are traced count as 1."""
+def _is_blind(likelihood: LogDensity, change: Callable[..., tuple[float, float]]) -> bool:
+    """Whether a `change` of y and z leaves the density as it is. Traced parameters count as 1."""
     ones = likelihood.map_values(lambda v, _: np.ones(v.shape) if is_traced(v) else v)
     with jax.ensure_compile_time_eval():
-        pairs = [(y, side * z) for y, z in ((1.0, 0.9), (2.0, 1.7)) for side in (1, -1)]
+        pairs = [pair for old in ((1.0, 0.875), (2.0, 1.75)) for pair in (old, change(*old))]
         values = [ones._call(jnp.asarray(y), jnp.asarray(z)) for y, z in pairs]
     if is_traced(values):
         return False

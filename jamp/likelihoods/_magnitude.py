@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import abs2, energy, ratio, resolution, safe_sqrt, times, total
+from jamp._numerics.arrays import abs2, ratio, resolution, safe_sqrt, times, total
 from jamp._numerics.phases import Alignment, alignment
 from jamp._parameters import NON_NEGATIVE, parameter
 from jamp.denoisers import Posterior
@@ -79,7 +79,8 @@ class Magnitude(NoisyInput):
         # Until x is found, y looks just like the size of pure noise, and EM may settle on that.
         old = self.value("noise_var", p.dtype)
         new = super().em_update(y, p, var, observed, names)["noise_var"]
-        power = ratio(energy(y), total(observed.astype(var.dtype)), 1.0)
+        counts = observed.astype(var.dtype)
+        power = ratio(total(counts * abs2(y)), total(counts), 1.0)
         most = jnp.maximum(_MAX_NOISE_SHARE * power, resolution(p.dtype))
         return {"noise_var": jnp.minimum(jnp.minimum(new, _MAX_GROWTH * old), most)}
 

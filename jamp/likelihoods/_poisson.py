@@ -10,10 +10,12 @@ from jax import Array
 from jax.scipy.special import gammaln, xlogy
 
 from jamp._numerics.bells import Expansion, Tilted, tilt
+from jamp._numerics.tails import half_line
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import compiled, observation
 from jamp.likelihoods._additive import Laplace
 from jamp.likelihoods._base import Likelihood, measurement
+from jamp.priors._base import either
 from jamp.priors._exponentials import one_sided
 
 _MAX_EXPONENT = 60.0
@@ -160,3 +162,18 @@ class Poisson(Likelihood):
 
     def stand_in(self, y: Array) -> Array:
         return jnp.log(y + 0.5) if self.link == "log" else y
+
+
+class RectifiedPoisson(Poisson):
+    """The law that `Poisson().sample` draws from, under which a negative z gives a count of 0."""
+
+    def _infer(self, y: Array, p: Array, var: Array) -> Tilted:
+        y, p, var = measurement(y, p, var)
+        counted, dark = super()._infer(y, p, var), half_line(p, var, -jnp.ones_like(p))
+        negative = Posterior(dark.mean, var * dark.var_kept, dark.score, dark.curvature)
+        both = either(counted.log_evidence - dark.log_mass, Posterior(*counted[1:]), negative)
+        none = jnp.logaddexp(counted.log_evidence, dark.log_mass), *both
+        return Tilted(*(jnp.where(y > 0, a, b) for a, b in zip(counted, none, strict=True)))
+
+    def message(self, y: Array, p: Array, var: Array) -> Posterior:
+        return self.posterior(y, p, var)

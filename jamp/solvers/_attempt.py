@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._engine import Status, at_step, run
+from jamp._engine import Status, at_step, differentiated, run
 from jamp._numerics.arrays import times, total
-from jamp._numerics.batching import select
+from jamp._numerics.batching import constant, select
 from jamp._numerics.convert import replaced
 from jamp._parameters import rescale, rescale_values
 from jamp.solvers._audit import is_overconfident
@@ -31,6 +31,7 @@ class Settings(NamedTuple):
     save: Callable[[Array], Any] | None
     progress: bool
     must_settle: bool  # the cap is the default one, so reaching it is no normal end
+    implicit: bool
 
 
 @eqx.filter_jit
@@ -78,17 +79,21 @@ def _attempt(
     state, valid_start = _first_state(EM(solver), problem, request.start)
     valid &= valid_start
 
+    stepped, posed, start = EM(solver), problem, state
+    if settings.implicit:
+        stepped, posed, start = constant((stepped, posed, start))
+
     def record(state: Tuned) -> Any:
-        messages, unit = state.messages, units_of(problem, state).x
+        messages, unit = state.messages, units_of(posed, state).x
         if settings.save is not None:
-            return settings.save(times(unit, turned(problem, state, 0).x))
+            return settings.save(times(unit, turned(posed, state, 0).x))
         mse = rescale(total(messages.var) / messages.var.size, unit, 2)
-        return History(EM(solver).residual(problem, state), mse, messages.control.damping)
+        return History(stepped.residual(posed, state), mse, messages.control.damping)
 
     result = run(
-        EM(solver),
-        problem,
-        state,
+        stepped,
+        posed,
+        start,
         steps=settings.steps,
         tol=settings.tol,
         record=record,
@@ -97,6 +102,8 @@ def _attempt(
         lanes=solver.lanes(problem),
     )
     result = result._replace(status=jnp.where(valid, result.status, int(Status.INVALID_INPUT)))
+    if settings.implicit:
+        result = differentiated(EM(solver), problem, state, result, constant(settings.tol))
     return finish(request, problem, result, settings.must_settle, isinstance(solver, VAMP))
 
 
@@ -106,8 +113,7 @@ def _audited(request: Request, solution: Solution) -> Solution:
     messages = messages.rescaled(units.x / problem.units.x, units.z / problem.units.z)
     values = rescale_values(problem.likelihood, solution.likelihood, 1 / problem.units.z)
     problem = replaced(problem, likelihood=filled(problem.likelihood, values))
-    arrays, rest = eqx.partition((problem, messages._replace(control=None)), eqx.is_array)
-    problem, messages = eqx.combine(jax.lax.stop_gradient(arrays), rest)
+    problem, messages = constant((problem, messages._replace(control=None)))
     unreliable = problem.each_column(
         lambda one, own: is_overconfident(one, own, solution.used_vamp), messages
     )

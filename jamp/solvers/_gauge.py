@@ -4,6 +4,8 @@ A run holds the power of A x, or it would drift along that scale and never settl
 noise level is then stretched instead, and at the end x is scaled so that it is as given again.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -20,17 +22,15 @@ _MAX_STRETCH = 1e3
 _MAX_FACTOR = 2.0
 
 
-def may_lose_scale(problem: Problem) -> bool:
-    prior = problem.prior
-    if not (isinstance(problem.likelihood, Labelled) and isinstance(prior, Prior)):
+def may_lose_scale(prior: Any, likelihood: Any) -> bool:
+    if not (isinstance(likelihood, Labelled) and isinstance(prior, Prior)):
         return False
     return any(prior.specs()[name].units for name in prior.learned)
 
 
-def is_free(problem: Problem) -> Array:
-    prior = problem.prior
+def is_free(prior: Any, likelihood: Any) -> Array:
     given = prior.typical_size(*(name for name in prior.specs() if name not in prior.learned))
-    return (given == 0) & ~jnp.asarray(problem.likelihood.fixes_scale())
+    return (given == 0) & ~jnp.asarray(likelihood.fixes_scale())
 
 
 def _noise_terms(problem: Problem, p: Array, p_var: Array) -> tuple[Array, Array]:
@@ -50,7 +50,9 @@ def restretched(problem: Problem, tuned: Problem, new: Messages, stretch: Array)
     found, expected = map(total, tuned.each_column(_noise_terms, new.p, new.p_var))
     pull = jnp.where(expected > 0, jnp.maximum(-jnp.log(stretch), 0), 0)
     factor = jnp.clip(safe_sqrt(ratio(found + pull, expected, 1.0)), 1 / _MAX_FACTOR, _MAX_FACTOR)
-    return jnp.where(is_free(problem), jnp.minimum(stretch * factor, _MAX_STRETCH), 1)
+    return jnp.where(
+        is_free(problem.prior, problem.likelihood), jnp.minimum(stretch * factor, _MAX_STRETCH), 1
+    )
 
 
 def scale_doubt(problem: Problem, messages: Messages, stretch: Array) -> Array:
@@ -60,7 +62,9 @@ def scale_doubt(problem: Problem, messages: Messages, stretch: Array) -> Array:
     tuned = replaced(problem, likelihood=problem.likelihood.rescaled(stretch))
     found, expected = tuned.each_column(_noise_terms, messages.p, messages.p_var)
     return jnp.where(
-        is_free(problem) & (total(expected) > 0), 1 / (1 + energy(found - expected)), 0
+        is_free(problem.prior, problem.likelihood) & (total(expected) > 0),
+        1 / (1 + energy(found - expected)),
+        0,
     )
 
 
@@ -71,7 +75,7 @@ def final_scale(problem: Problem, x: Array, stretch: Array) -> Array:
     if likelihood.level not in likelihood.learned:
         is_noisy = jnp.any(numbers_in(getattr(likelihood, likelihood.level)) > 0)
         unit_norm = jnp.where(is_noisy, 1 / stretch, unit_norm)
-    return jnp.where(is_free(problem), unit_norm, 1)
+    return jnp.where(is_free(problem.prior, problem.likelihood), unit_norm, 1)
 
 
 def final_phase(problem: Problem, prior: Prior, messages: Messages) -> Array:

@@ -25,7 +25,7 @@ from jamp.solvers._messages import UNINFORMED, Messages
 from jamp.solvers._problem import Problem
 
 _CG_TOLERANCE = 0.03
-_MAX_SLOPE = 0.99
+MAX_SLOPE = 0.99
 _MIN_PROXIMAL_SLOPE = 1e-3
 _MIN_GAIN = 1e-4
 
@@ -168,7 +168,7 @@ class PooledStage(LinearStage):
 
     def extrinsic(self, problem: Problem, old: Messages) -> tuple[Array, Array]:
         slope = jnp.sum(jnp.where(self.scales > 0, old.var / old.r_var, 0)) / self._live
-        slope = jnp.clip(slope, _least_slope(problem, old), _MAX_SLOPE)
+        slope = jnp.clip(slope, _least_slope(problem, old), MAX_SLOPE)
         level = jnp.where(
             old.control.steps == 0, self._pool(old.var), slope * self._pool(old.r_var)
         ) / (1 - slope)

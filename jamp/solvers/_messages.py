@@ -20,7 +20,7 @@ from jamp._numerics.arrays import (
     times,
     total,
 )
-from jamp._numerics.batching import is_traced, select
+from jamp._numerics.batching import constant, is_traced, select
 from jamp._numerics.convert import as_numbers, replaced
 from jamp._parameters import numbers_in
 from jamp.likelihoods import Gaussian
@@ -201,3 +201,8 @@ class MessagePassing(Solver):
 
     def is_sound(self, problem: Problem, state: Messages) -> Array:
         return state.control.is_sound
+
+    def at_rest(self, state: Messages) -> tuple["MessagePassing", Any]:
+        damping = state.control.ceiling if self.damping is None else constant(self.damping)
+        variables = Messages._make(name != "control" for name in Messages._fields)
+        return replaced(self, damping=damping), variables

@@ -1,6 +1,5 @@
 """From a request to a problem in the solver's units."""
 
-from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -9,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jamp import likelihoods
-from jamp._engine import PerStep, at_step
+from jamp._engine import at_step
 from jamp._numerics.arrays import energy, magnitude, ratio, times
 from jamp._numerics.convert import replaced
 from jamp._parameters import Parametric
@@ -18,17 +17,10 @@ from jamp.likelihoods._labels import Labelled
 from jamp.operators._survey import outline
 from jamp.operators._views import RealInput, Weighted, split_parts
 from jamp.solvers._columns import over_columns, stacked
-from jamp.solvers._problem import Problem, Units, declares_units, is_valid, unscheduled
+from jamp.solvers._problem import Problem, Units, changed, declares_units, is_valid, unscheduled
 from jamp.solvers._request import Request, full_mask
 
 _NOISELESS_WEIGHT = 1e4
-
-
-def _changed(model: Any, change: Callable[[Parametric], Parametric]) -> Any:
-    """Apply `change` to a model that has parameters, also through a `PerStep` around it."""
-    if isinstance(model, PerStep):
-        return PerStep(_changed(model.values, change))
-    return change(model) if isinstance(model, Parametric) else model
 
 
 def _whiten(likelihood: Any, like: Array) -> tuple[Array | None, Any]:
@@ -73,7 +65,7 @@ def pose(request: Request) -> tuple[Problem, Array]:
     is_stacked = request.real_x and not is_gaussian
     seen = full_mask(mask, y.shape)
     valid = jnp.all(jnp.isfinite(y) | ~seen) & is_valid(prior) & is_valid(likelihood)
-    prior, likelihood = (_changed(m, Parametric.sanitised) for m in (prior, likelihood))
+    prior, likelihood = (changed(m, Parametric.sanitised) for m in (prior, likelihood))
     if columns:
         prior = over_columns(prior, A.input_shape, columns)
         likelihood = stacked(likelihood, A.output_shape, columns)
@@ -124,8 +116,8 @@ def pose(request: Request) -> tuple[Problem, Array]:
         data=stand_in if is_gaussian else times(1 / units.z, y) if has_units else y,
         observed=observed,
         seen=seen,
-        prior=_changed(prior, lambda m: m.rescaled(1 / units.x)),
-        likelihood=_changed(likelihood, lambda m: m.rescaled(1 / units.z)),
+        prior=changed(prior, lambda m: m.rescaled(1 / units.x)),
+        likelihood=changed(likelihood, lambda m: m.rescaled(1 / units.z)),
         key=request.key,
         units=units,
         frobenius=frobenius,

@@ -128,6 +128,13 @@ def unscheduled(model: Any) -> Any:
     return model.values if isinstance(model, PerStep) else model
 
 
+def changed(model: Any, change: Callable[[Parametric], Parametric]) -> Any:
+    """Apply `change` to a model that has parameters, also through a `PerStep` around it."""
+    if isinstance(model, PerStep):
+        return PerStep(changed(model.values, change))
+    return change(model) if isinstance(model, Parametric) else model
+
+
 def declares_units(model: Any) -> bool:
     """Whether a model's parameters can be rescaled. Any other works in the user's units."""
     model = unscheduled(model)

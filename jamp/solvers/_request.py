@@ -80,7 +80,7 @@ def make_request(
     columns = y.shape[len(A.output_shape) :]
     x_dtype = real_dtype(y_dtype) if real_x else y_dtype
 
-    prior, likelihood = _prior(prior), _likelihood(likelihood)
+    prior, likelihood = as_prior(prior), as_likelihood(likelihood)
     unscheduled(likelihood).check(y, y_dtype)
     if isinstance(model := unscheduled(prior), priors.Prior):
         model.check(x_dtype)
@@ -139,7 +139,7 @@ def _at_precision(leaf: Any, dtype: np.dtype) -> Any:
     return to_device(leaf, complex_dtype(precision) if jnp.iscomplexobj(leaf) else precision)
 
 
-def _prior(prior: Any) -> Any:
+def as_prior(prior: Any) -> Any:
     if prior is None:
         return _DEFAULT_PRIOR
     if isinstance(prior, PerStep):
@@ -147,7 +147,7 @@ def _prior(prior: Any) -> Any:
     return as_denoiser(prior)
 
 
-def _likelihood(likelihood: Any) -> Any:
+def as_likelihood(likelihood: Any) -> Any:
     if likelihood is None:
         return _DEFAULT_LIKELIHOOD
     model = unscheduled(likelihood)

@@ -62,7 +62,8 @@ def solve(
         key: For the probes of a denoiser that has no exact posterior.
         init: A `Solution` to resume, or an estimate of x to start from.
         save: A function of each step's x, whose results become `history`.
-        gradient: "unroll" differentiates the steps taken.
+        gradient: "unroll" differentiates the steps taken. "implicit" differentiates the fixed
+            point, in memory that does not grow with the steps; `history` is then a constant.
         progress: Show a progress bar.
 
     Outside `jit` and `vmap`, data that is not finite raises `ValueError` and a run that diverges
@@ -76,12 +77,12 @@ def solve(
     """
     if solver is not None and not isinstance(solver, MessagePassing):
         raise TypeError(f"solver must be an instance such as jamp.GAMP(), not {solver!r}")
-    if gradient != "unroll":
-        raise ValueError(f'gradient must be "unroll", not {gradient!r}')
+    if gradient not in ("unroll", "implicit"):
+        raise ValueError(f'gradient must be "unroll" or "implicit", not {gradient!r}')
     A = as_sparse(A) if isinstance(solver, RelaxedBP) else A
     request = make_request(A, y, prior, likelihood, mask, dtype, key, init)
     require_in_range(request)
-    settings = _settings(request, solver, steps, tol, save, progress)
+    settings = _settings(request, solver, steps, tol, save, progress, gradient == "implicit")
 
     # Outside a trace, a fallback compiles only if it is needed. Inside one, all compile as one.
     run = _run_as_one if is_traced((request, solver, settings)) else run_solvers
@@ -102,9 +103,14 @@ def _run_as_one(*arguments: Any) -> Solution:
 
 
 def _settings(
-    request: Request, solver: Any, steps: Any, tol: Any, save: Any, progress: bool
+    request: Request, solver: Any, steps: Any, tol: Any, save: Any, progress: bool, implicit: bool
 ) -> Settings:
     scheduled = schedule_length((solver, request.prior, request.likelihood))
+    if implicit and scheduled:
+        raise ValueError(
+            'gradient="implicit" needs a fixed point, and a run with PerStep has none: use '
+            'gradient="unroll"'
+        )
     cap = scheduled or DEFAULT_STEPS if steps is None else as_count(steps, "steps")
     resumes = isinstance(request.start, Checkpoint)
     if scheduled is not None and (cap > scheduled or (resumes and cap < scheduled)):
@@ -122,7 +128,9 @@ def _settings(
     if save is not None and not callable(save):
         raise TypeError(f"save must be a function of the estimate, not {save!r}")
     must_settle = steps is None and not scheduled and (is_traced(tol) or bool(tol > 0))
-    return Settings(cap, tol.astype(real_dtype(request.y.dtype)), save, bool(progress), must_settle)
+    return Settings(
+        cap, tol.astype(real_dtype(request.y.dtype)), save, bool(progress), must_settle, implicit
+    )
 
 
 def _report(status: Status, request: Request, settings: Settings) -> None:

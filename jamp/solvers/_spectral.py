@@ -11,7 +11,7 @@ from jamp.solvers._problem import Problem
 
 _STEPS = 40
 _SOFTENING = 0.2  # bounds the weight of a measurement near 0
-_OVERLAP = 0.3  # the share of the signal's energy that the start is believed to hold
+OVERLAP = 0.3  # the share of the signal's energy that the start is believed to hold
 
 
 def spectral_start(problem: Problem, power: Array, mean: Array) -> tuple[Array, Array]:
@@ -33,4 +33,4 @@ def spectral_start(problem: Problem, power: Array, mean: Array) -> tuple[Array, 
     x = leading_eigenvector(lambda v: A.adjoint(times(weights, A.forward(v))), probe, _STEPS)
     towards = jnp.where(energy(mean) > 0, total(x.conj() * mean), total(x.conj()))
     x *= jax.lax.stop_gradient(ratio(towards, jnp.abs(towards), 1.0))
-    return times(safe_sqrt(_OVERLAP * power * x.size), x), (1 - _OVERLAP) * power
+    return times(safe_sqrt(OVERLAP * power * x.size), x), (1 - OVERLAP) * power

@@ -6,10 +6,21 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
+from jamp._engine import PerStep
 from jamp._numerics.arrays import energy, ratio, resolution, times, total
+from jamp._numerics.convert import as_floating
+from jamp.operators import Dense
 from jamp.solvers._bulk import Bulk
 from jamp.solvers._messages import UNINFORMED, MessagePassing, Messages, as_damping, blend
 from jamp.solvers._problem import Problem
+
+
+def _as_weights(value: Any) -> Any:
+    return (
+        value
+        if value is None or isinstance(value, PerStep)
+        else as_floating(value, "AMP's weights")
+    )
 
 
 class AMP(MessagePassing):
@@ -17,7 +28,9 @@ class AMP(MessagePassing):
 
         e = y - A x + (N / M) mean(dx/dr) e,    x = denoise(x + A^H e, |e|^2 / M)
 
-    `damping` in (0, 1] is the weight of each new message; None adapts it.
+    `damping` in (0, 1] is the weight of each new message; None adapts it. The other options make
+    a layer of an unfolded network: an N by M matrix `backward` stands for A^H, `gain` multiplies
+    it, and `onsager` multiplies the last term of e.
     Donoho, Maleki and Montanari, Message-passing algorithms for compressed sensing, 2009.
 
     >>> import jamp, jax
@@ -27,6 +40,13 @@ class AMP(MessagePassing):
     """
 
     damping: Any = eqx.field(default=None, converter=as_damping)
+    backward: Any = eqx.field(default=None, converter=_as_weights, kw_only=True)
+    gain: Any = eqx.field(default=None, converter=_as_weights, kw_only=True)
+    onsager: Any = eqx.field(default=None, converter=_as_weights, kw_only=True)
+
+    @property
+    def is_plain(self) -> bool:
+        return self.backward is None and self.gain is None and self.onsager is None
 
     def survey(self, problem: Problem) -> Bulk:
         if not problem.is_white:
@@ -46,7 +66,8 @@ class AMP(MessagePassing):
         floor = resolution(y.dtype)
 
         p_var = jnp.maximum(column * ratio(total(jnp.sign(columns) * old.var), m), floor)
-        p = A.forward(old.x) - times(p_var, old.s)
+        memory = times(p_var, old.s)
+        p = A.forward(old.x) - (memory if self.onsager is None else times(self.onsager, memory))
         level = jnp.maximum(ratio(energy(y - p), m), floor)
         if problem.prior.is_proximal:  # only this level makes the fixed point minimise its cost
             level = p_var + jnp.mean(problem.likelihood.value("noise_var", y.dtype))
@@ -57,6 +78,18 @@ class AMP(MessagePassing):
 
         r_var = jnp.where(columns > 0, 1 / (column * jnp.mean(s_var)), UNINFORMED)
         anchor = blend(old.anchor, old.x, damping)
-        r = anchor + times(r_var, A.adjoint(s))
+        step = times(
+            r_var, A.adjoint(s) if self.backward is None else times(column, self._back(problem, s))
+        )
+        r = anchor + (step if self.gain is None else times(self.gain, step))
         p_var = jnp.full_like(old.p_var, p_var)
         return old._replace(r=r, r_var=r_var, anchor=anchor, p=p, p_var=p_var, s=s, s_var=s_var)
+
+    def _back(self, problem: Problem, s: Array) -> Array:
+        """`backward` times s, in the solver's units."""
+        if self.backward.shape != problem.A.shape[::-1]:
+            raise ValueError(
+                f"AMP's backward must have shape {problem.A.shape[::-1]}, not {self.backward.shape}"
+            )
+        s = ratio(s, problem.A.rows).ravel()
+        return Dense(self.backward).forward(s).reshape(problem.A.input_shape)

@@ -18,7 +18,7 @@ from jamp.solvers._problem import Problem, declares_units
 
 _DRIFT_ALLOWANCE = 20.0
 _CLOSING_ALLOWANCE = 800.0  # learned parameters leave x about this uncertain anyway
-_PACE_WITHOUT_PHASE = 0.2
+PACE_WITHOUT_PHASE = 0.2
 _RACING = 1.1
 _LATE_FACTOR = 20
 _PATIENCE = 20  # steps
@@ -42,7 +42,7 @@ def filled(model: Any, values: Values) -> Any:
     return model.with_values(values) if values else model
 
 
-def _starts(model: Any, dtype: Any, *summary: Array) -> Values:
+def starting_values(model: Any, dtype: Any, *summary: Array) -> Values:
     wanted = learned(model)
     if not wanted:
         return {}
@@ -65,17 +65,24 @@ class EM(Solver):
 
         def start_likelihood(one: Problem) -> Values:
             power, unit = jnp.maximum(self.inner.measured_power(one), floor), one.likelihood_unit
-            return _starts(one.likelihood, one.data.dtype, power * unit * unit)
+            return starting_values(one.likelihood, one.data.dtype, power * unit * unit)
 
         power = problem.each_column(lambda one: self.inner.signal_power(one, one.y))
-        stretch = jnp.ones_like(problem.frobenius) if _gauge.may_lose_scale(problem) else None
+        stretch = (
+            jnp.ones_like(problem.frobenius)
+            if _gauge.may_lose_scale(problem.prior, problem.likelihood)
+            else None
+        )
         if problem.is_coupled and stretch is None:  # each column learns a size of its own
             power = power.reshape(*[1] * len(problem.A.input_shape), -1)
         else:
             power = jnp.mean(power)
         power = jnp.maximum(power, floor) * problem.prior_unit * problem.prior_unit
         rate = jnp.clip(problem.count / problem.A.shape[1], 1e-3, 1) / 2
-        values = _starts(problem.prior, dtype, power, rate), problem.each_column(start_likelihood)
+        values = (
+            starting_values(problem.prior, dtype, power, rate),
+            problem.each_column(start_likelihood),
+        )
         return Tuned(self.inner.init(_tuned(problem, *values, stretch), start), *values, stretch)
 
     def step(self, problem: Problem, state: Tuned) -> Tuned:
@@ -98,7 +105,7 @@ class EM(Solver):
 
         if problem.likelihood.loses_phase:  # r says little at first, and would mislead the prior
             prior = jax.tree.map(
-                lambda old, new: blend(old, new, _PACE_WITHOUT_PHASE), state.prior, prior
+                lambda old, new: blend(old, new, PACE_WITHOUT_PHASE), state.prior, prior
             )
         prior, likelihood, stretch = jax.tree.map(
             lambda old, new: blend(old, new, trial.damping), state[1:], (prior, likelihood, stretch)
@@ -128,6 +135,10 @@ class EM(Solver):
             sound &= jnp.all(jnp.isfinite(value))
         return sound
 
+    def at_rest(self, state: Tuned) -> tuple["EM", Any]:
+        inner, messages = self.inner.at_rest(state.messages)
+        return EM(inner), Tuned(messages, True, True, True)
+
 
 def _is_racing(old: Values, new: Values) -> Array:
     faster = [jnp.any(jnp.abs(new[name]) > _RACING * jnp.abs(old[name])) for name in old]
@@ -141,5 +152,5 @@ def _tuned(problem: Problem, prior: Values, likelihood: Values, stretch: Array |
         prior=filled(problem.prior, prior),
         likelihood=noise if stretch is None else noise.rescaled(stretch),
         learns_noise=bool(likelihood) or stretch is not None,
-        holds_scale=None if stretch is None else _gauge.is_free(problem),
+        holds_scale=None if stretch is None else _gauge.is_free(problem.prior, problem.likelihood),
     )

@@ -1,0 +1,116 @@
+"""Derivatives of a fixed point, from the point alone: du = (I - dstep/du)^-1 dstep."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from jamp._engine.scan import Run, Solver, run
+from jamp._engine.status import Status
+from jamp._numerics.arrays import energy, inner, ratio, total
+from jamp._numerics.batching import constant, select
+
+_MAX_STEPS = 1600
+_LOOSEST = 3e-5
+_FAILED = 1e-2
+_GROWTH = 4.0
+_SWING = 0.6
+_SETTLING = 4  # steps in which a change may still be on its way through the state
+
+
+def differentiated(solver: Solver, problem: Any, start: Any, end: Run, tol: Array) -> Run:
+    """`end`, a run from `start` that carries no derivatives, with those of its fixed point."""
+    # A run that failed has none, and one more step from its end could poison a batch's.
+    failed = end.status >= int(Status.DIVERGED)
+    state = select(failed, constant(start), end.state)
+    solver, varies = solver.at_rest(state)
+    point, rest = eqx.partition(state, varies)
+    flat, unflatten = ravel_pytree(jax.tree.map(_as_reals, point))
+    scale = ravel_pytree(jax.tree.map(lambda v: _scale(_as_reals(v)), point))[0]
+
+    def moved(offset: Array) -> Any:
+        """The offset is in units of each value, so that one norm suits them all."""
+        parts = unflatten(flat + scale * offset)
+        values = jax.tree.map(lambda v: jax.lax.complex(*v) if len(v) == 2 else v[0], parts)
+        return eqx.combine(values, rest)
+
+    def displacement(offset: Array) -> Array:
+        stepped = eqx.filter(solver.step(problem, moved(offset)), varies)
+        return offset + (flat - ravel_pytree(jax.tree.map(_as_reals, stepped))[0]) / scale
+
+    eps = jnp.finfo(tol.dtype).eps
+    solve = functools.partial(_solve, jnp.clip(tol, 100 * eps, _LOOSEST))
+    offset = jax.lax.custom_root(
+        displacement,
+        jnp.zeros_like(flat),
+        lambda _, zeros: zeros,
+        lambda product, rhs: jax.lax.custom_linear_solve(product, rhs, solve, solve),
+    )
+    return end._replace(state=select(failed, end.state, moved(offset)))
+
+
+def _as_reals(value: Array) -> Array:
+    return jnp.stack([value.real, value.imag]) if jnp.iscomplexobj(value) else value[None]
+
+
+def _scale(value: Array) -> Array:
+    """Its size, but at least a typical one that a few huge entries do not sway."""
+    size = jnp.abs(value)
+    logs = jnp.log(jnp.where(size > 0, size, 1))
+    typical = jnp.exp(ratio(total(logs), total(jnp.sign(size))))
+    return size + jnp.maximum(typical, jnp.finfo(size.dtype).eps ** 2)
+
+
+class _Iterate(NamedTuple):
+    solution: Array
+    residual: Array
+    relaxation: Array
+    least: Array  # norm of a residual
+    age: Array  # of the relaxation, in steps
+    stalls: Array  # steps that set no record, at a residual that rounding may explain
+
+
+class _Relaxation(Solver):
+    """Solves product(v) = rhs by the linearised steps, which contract as the solver's did. They
+    are shortened if they swing or grow."""
+
+    product: Callable[[Array], Array]
+
+    def init(self, problem: Array) -> _Iterate:
+        size, zero = jnp.linalg.norm(problem), jnp.int32(0)
+        return _Iterate(problem, problem, jnp.ones_like(size), size, zero, zero)
+
+    def step(self, problem: Array, state: _Iterate) -> _Iterate:
+        residual = problem - self.product(state.solution)
+        size, is_young = jnp.linalg.norm(residual), state.age < _SETTLING
+        swings = inner(residual, state.residual) < -_SWING * energy(state.residual)
+        shortens = ~is_young & (swings | (size > _GROWTH * state.least))
+        relaxation = jnp.where(shortens, 0.6 * state.relaxation, state.relaxation)
+        solution = state.solution + relaxation * residual
+
+        least = jnp.where(is_young | shortens, size, jnp.minimum(size, state.least))
+        is_small = size < jnp.finfo(size.dtype).eps ** 0.35 * jnp.linalg.norm(solution)
+        stalls = jnp.where(is_small & (size >= state.least), state.stalls + 1, state.stalls)
+        age = jnp.where(shortens, 0, state.age + 1)
+        return _Iterate(solution, residual, relaxation, least, age, stalls)
+
+    def residual(self, problem: Array, state: _Iterate) -> Array:
+        relative = ratio(jnp.linalg.norm(state.residual), jnp.linalg.norm(state.solution))
+        return jnp.where(state.stalls < _SETTLING, relative / state.relaxation, 0)
+
+    def is_sound(self, problem: Array, state: _Iterate) -> Array:
+        return jnp.isfinite(energy(state.solution))
+
+
+def _solve(tol: Array, product: Callable[[Array], Array], rhs: Array) -> Array:
+    """NaN if it fails, as it does at a point that no damping would make stable."""
+    unit = jnp.max(jnp.abs(rhs))  # cotangents come in any units
+    rhs, solver = ratio(rhs, unit), _Relaxation(product)
+    end = run(solver, rhs, solver.init(rhs), steps=_MAX_STEPS, tol=tol, record=lambda _: ())
+    is_solved = (end.status != int(Status.DIVERGED)) & (solver.residual(rhs, end.state) < _FAILED)
+    return jnp.where(is_solved, unit, jnp.nan) * end.state.solution

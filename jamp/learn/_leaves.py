@@ -1,0 +1,145 @@
+"""Which leaves of a model train, and within what bounds."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jamp._numerics.batching import constant, is_traced
+from jamp._numerics.convert import as_floating
+from jamp._parameters import FRACTION, NON_NEGATIVE, POSITIVE, Parametric
+
+T = TypeVar("T")
+
+PACE = 10.0
+"""Logarithms move this much faster than weights, so that one learning rate suits both."""
+
+
+class Wrapped(eqx.Module):
+    """Stands for a value until `unwrap`."""
+
+    @abc.abstractmethod
+    def unwrap(self) -> Any: ...
+
+
+class Frozen(Wrapped):
+    """A leaf or submodule that does not train.
+
+    >>> float(jax.grad(lambda w: unwrap(w) ** 2)(Frozen(3.0)).value)
+    0.0
+    """
+
+    value: Any
+
+    def unwrap(self) -> Any:
+        return constant(unwrap(self.value))
+
+
+class _Bounded(Wrapped):
+    start: Frozen
+    offset: Array
+
+    def __init__(self, start: Any) -> None:
+        start = as_floating(start, f"{type(self).__name__}'s start")
+        if jnp.iscomplexobj(start) or not (is_traced(start) or np.all(np.asarray(start) >= 0)):
+            raise ValueError(f"{type(self).__name__}'s start must be real and at least 0")
+        self.start, self.offset = Frozen(start), jnp.zeros_like(start)
+
+    @property
+    def _factor(self) -> Array:
+        return jnp.exp(jnp.clip(PACE * self.offset, -40, 40))
+
+
+class Positive(_Bounded):
+    """A value that trains by its logarithm, and so stays positive. A start of 0 stays 0.
+
+    >>> float(unwrap(Positive(0.5)))
+    0.5
+    """
+
+    def unwrap(self) -> Array:
+        return self.start.unwrap() * self._factor
+
+
+class Fraction(_Bounded):
+    """A value that trains by its log odds, and so stays between 0 and 1."""
+
+    def unwrap(self) -> Array:
+        start = self.start.unwrap()
+        return start * self._factor / (start * self._factor + (1 - start))
+
+
+class Relative(Wrapped):
+    """start + unit * offset, for an offset of `shape`, whose parts are real if it is complex."""
+
+    start: Frozen
+    unit: Frozen
+    offset: Array
+
+    def __init__(self, start: Array, unit: Any, shape: tuple[int, ...]) -> None:
+        dtype = start.real.dtype
+        self.start, self.unit = Frozen(start), Frozen(jnp.asarray(unit, dtype))
+        self.offset = jnp.zeros((1 + jnp.iscomplexobj(start), *shape), dtype)
+
+    def unwrap(self) -> Array:
+        parts = self.unit.unwrap() * self.offset
+        change = jax.lax.complex(*parts) if len(parts) == 2 else parts[0]
+        return jnp.broadcast_to(self.start.unwrap(), change.shape) + change
+
+
+def _is_wrapped(node: Any) -> bool:
+    return isinstance(node, Wrapped)
+
+
+def unwrap(model: T) -> T:
+    """`model` with each `Frozen`, `Positive` and `Fraction` replaced by its value."""
+    return jax.tree.map(lambda v: v.unwrap() if _is_wrapped(v) else v, model, is_leaf=_is_wrapped)
+
+
+def freeze(model: T, where: Callable[[T], Any]) -> T:
+    """`model`, in which the part or the tuple of parts that `where` picks does not train."""
+    return eqx.tree_at(where, model, replace_fn=Frozen)
+
+
+def trainable(model: Any) -> Any:
+    """True for each leaf that trains: a filter for `equinox.partition`, or an optax mask."""
+
+    def mark(node: Any) -> Any:
+        is_frozen = isinstance(node, Frozen)
+        return jax.tree.map(lambda v: not is_frozen and eqx.is_inexact_array(v), node)
+
+    return jax.tree.map(mark, model, is_leaf=lambda node: isinstance(node, Frozen))
+
+
+_BOUNDS = {POSITIVE: Positive, NON_NEGATIVE: Positive, FRACTION: Fraction}
+
+
+def constrain(model: T) -> T:
+    """`model`, with the variances, scales and rates of its priors, likelihoods and thresholds
+    wrapped so that no update can take them out of range."""
+
+    def wrap(value: Any, bound: Any) -> Any:
+        return jax.tree.map(lambda v: v if _is_wrapped(v) else bound(v), value, is_leaf=_is_wrapped)
+
+    def visit(node: Any) -> Any:
+        if not isinstance(node, Parametric):
+            return node
+        bounds = {n: _BOUNDS[s.domain] for n, s in node.specs().items() if s.domain in _BOUNDS}
+        return node.with_values({n: wrap(getattr(node, n), bound) for n, bound in bounds.items()})
+
+    return jax.tree.map(visit, model, is_leaf=lambda v: isinstance(v, Parametric | Wrapped))
+
+
+def released(constrained: T, original: T) -> T:
+    """Undo `constrain(original)`."""
+    return jax.tree.map(
+        lambda old, new: new if _is_wrapped(old) else unwrap(new),
+        original,
+        constrained,
+        is_leaf=_is_wrapped,
+    )

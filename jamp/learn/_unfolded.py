@@ -1,0 +1,173 @@
+"""Unfolded networks: a solver whose `PerStep` leaves train."""
+
+import abc
+from typing import Any, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jamp import denoisers, likelihoods
+from jamp._engine import PerStep
+from jamp._numerics.arrays import abs2, matmul, times
+from jamp._numerics.convert import as_count, as_floating, replaced
+from jamp.learn._leaves import PACE, Frozen, Positive, Relative, constrain, unwrap
+from jamp.operators import Dense, Factorized, Operator, as_operator
+from jamp.solvers import AMP, VAMP, Solution, solve
+
+_RIDGE = 0.1  # of the first `backward`, over the mean eigenvalue
+_MATRIX_PACE = 0.1
+_START_NOISE = 1e-3  # over the power of y
+
+
+class Unfolded(eqx.Module):
+    """`net(y)` is x after `layers` undamped steps, each with a denoiser of its own."""
+
+    A: Frozen
+    denoiser: PerStep
+    layers: int = eqx.field(static=True)
+    tied: bool = eqx.field(static=True)
+    depth: Array | None
+
+    def _assemble(self, A: Operator, layers: int, tied: bool, denoiser: Any) -> None:
+        self.A, self.layers, self.tied = Frozen(A), as_count(layers, "layers"), bool(tied)
+        one = denoisers.Shrinkage() if denoiser is None else denoisers.as_denoiser(denoiser)
+        stacked = constrain(PerStep([one] * self.layers))
+        if isinstance(one, denoisers.Shrinkage):
+            logits = Relative(one.logits, 2 * PACE, (self.layers, len(one.logits)))
+            stacked = replaced(stacked, values=replaced(one, logits=logits))
+        self.denoiser, self.depth = stacked, None
+
+    @abc.abstractmethod
+    def _model(self, y: Array) -> tuple[Any, Any]:
+        """The likelihood and the solver, of an unwrapped network."""
+
+    def solve(self, y: Any, **options: Any) -> Solution:
+        """The whole solution. `options` go to `jamp.solve`."""
+        net: Any = unwrap(self)
+        return solve(net.A, y, net.denoiser, *net._model(y), **options)
+
+    def __call__(self, y: Any) -> Array:
+        """For y in A's output shape; one more last axis holds separate problems."""
+        if self.depth is None:
+            return self.solve(y).x
+        return self.solve(y, save=_itself).history[self.depth - 1]
+
+    def up_to(self, depth: Any) -> Self:
+        """The network that ends after `depth` layers, which may be traced."""
+        if not isinstance(depth, jax.Array) and as_count(depth, "depth") > self.layers:
+            raise ValueError(f"depth is {depth}, but the network has {self.layers} layers")
+        return replaced(self, depth=jnp.asarray(depth))
+
+
+def _itself(x: Array) -> Array:
+    return x
+
+
+@eqx.filter_jit
+def _ridge_inverse(matrix: Array) -> Array:
+    """B for which B A has a mean diagonal of 1, and is near the identity."""
+    size = jnp.sqrt(jnp.mean(abs2(matrix)))
+    left, values, right = jnp.linalg.svd(times(1 / size, matrix), full_matrices=False)
+    gains = values / (values**2 + _RIDGE * jnp.mean(values**2))
+    gains *= matrix.shape[1] / jnp.sum(gains * values) / size
+    return matmul(times(gains[None], left), right).conj().T
+
+
+class _UnfoldedAMP(Unfolded):
+    backward: Any  # None for an operator that stores no matrix
+    gain: PerStep
+
+    def _assemble(self, A: Any, layers: int, tied: bool, denoiser: Any) -> None:
+        A = as_operator(A)
+        super()._assemble(A, layers, tied, denoiser)
+        self.backward, self.gain = None, _per_layer(self._first_gain(A), self.layers)
+        if A.is_explicit:
+            start = _ridge_inverse(A.matrix if isinstance(A, Dense) else A.to_matrix())
+            unit = _MATRIX_PACE * jnp.sqrt(jnp.mean(abs2(start)))
+            change = Relative(start, unit, start.shape if tied else (self.layers, *start.shape))
+            self.backward = change if tied else replaced(self.gain, values=change)
+
+    def _first_gain(self, A: Operator) -> float:
+        return 1.0
+
+
+def _per_layer(value: float, layers: int) -> PerStep:
+    schedule = PerStep(np.full(layers, value))
+    return replaced(schedule, values=Positive(schedule.values))
+
+
+class LAMP(_UnfoldedAMP):
+    """Learned AMP: e = y - A x + b_t e,  x = denoiser_t(x + gain_t B e, |e|^2 / M).
+
+    B trains from a ridge inverse of A; it is one matrix if `tied`, else one for each layer. An
+    operator that stores no matrix keeps its adjoint. b_t is the Onsager term times a learned
+    factor. Each layer starts from a copy of `denoiser`, by default `denoisers.Shrinkage()`.
+    Borgerding, Schniter and Rangan, AMP-inspired deep networks for sparse linear inverse
+    problems, 2017.
+
+    >>> import jamp
+    >>> A = jamp.ensembles.IID(100, 200).sample(jax.random.key(0))
+    >>> int(LAMP(A, 4)(A[:, 7]).argmax())
+    7
+    """
+
+    onsager: PerStep
+
+    def __init__(self, A: Any, layers: int, *, tied: bool = True, denoiser: Any = None) -> None:
+        self._assemble(A, layers, tied, denoiser)
+        self.onsager = _per_layer(1.0 if self.backward is None else 0.6, self.layers)
+
+    def _model(self, y: Array) -> tuple[Any, Any]:
+        solver = AMP(1.0, backward=self.backward, gain=self.gain, onsager=self.onsager)
+        return likelihoods.Gaussian(0.0), solver
+
+
+class LISTA(_UnfoldedAMP):
+    """Learned ISTA: x = soft(x + gain_t B (y - A x)), which is `LAMP` without its Onsager term.
+
+    Each layer cuts at a learned multiple of the size of y - A x.
+    Gregor and LeCun, Learning fast approximations of sparse coding, 2010. Chen, Liu, Wang and Yin,
+    Theoretical linear convergence of unfolded ISTA and its practical weights and thresholds, 2018.
+
+    >>> import jamp
+    >>> A = jamp.ensembles.IID(100, 200).sample(jax.random.key(0))
+    >>> int(LISTA(A, 4)(A[:, 7]).argmax())
+    7
+    """
+
+    def __init__(self, A: Any, layers: int, *, tied: bool = True, denoiser: Any = None) -> None:
+        soft = denoisers.SoftThreshold(alpha=1.3)
+        self._assemble(A, layers, tied, soft if denoiser is None else denoiser)
+
+    def _model(self, y: Array) -> tuple[Any, Any]:
+        return likelihoods.Gaussian(0.0), AMP(
+            1.0, backward=self.backward, gain=self.gain, onsager=0
+        )
+
+
+class LVAMP(Unfolded):
+    """Learned VAMP: each layer is a ridge solve, through one SVD of a stored A, and a denoiser.
+
+    The ridge's noise level, as a share of the power of y, trains; it is one number if `tied`, else
+    one for each layer. `denoiser` and the paper are as in `LAMP`.
+
+    >>> import jamp
+    >>> A = jamp.ensembles.IID(100, 200).sample(jax.random.key(0))
+    >>> int(LVAMP(A, 4)(A[:, 7]).argmax())
+    7
+    """
+
+    noise: Any
+
+    def __init__(self, A: Any, layers: int, *, tied: bool = True, denoiser: Any = None) -> None:
+        A = as_operator(A)
+        is_new = A.is_explicit and not isinstance(A, Factorized)
+        self._assemble(Factorized(A) if is_new else A, layers, tied, denoiser)
+        self.noise = Positive(_START_NOISE) if tied else _per_layer(_START_NOISE, self.layers)
+
+    def _model(self, y: Array) -> tuple[Any, Any]:
+        power = jnp.mean(abs2(as_floating(y, "y")))
+        return likelihoods.Gaussian(jax.tree.map(lambda v: v * power, self.noise)), VAMP(1.0)
