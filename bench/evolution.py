@@ -121,7 +121,9 @@ SIMULATIONS = {
     "AMP": Case(solver=jamp.AMP(1.0)),
     **{f"GAMP, {name}": case for name, case in _MODELS.items()},
     **{
-        f"VAMP, {name}": case._replace(solver=jamp.VAMP(1.0, factorize=False), condition=5)
+        f"VAMP, {name}": case._replace(
+            solver=jamp.VAMP(case.solver.damping, factorize=True), condition=5
+        )
         for name, case in _MODELS.items()
     },
     "VAMP, condition 100": Case(solver=jamp.VAMP(factorize=True), condition=100),

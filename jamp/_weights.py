@@ -116,7 +116,7 @@ def restored(like: T, arrays: Arrays, source: Any) -> T:
             return leaf
         array = arrays[_name(path)]
         if _is_key(leaf):
-            return jax.random.wrap_key_data(array, impl=jax.random.key_impl(leaf))
+            return jax.random.wrap_key_data(jnp.asarray(array), impl=jax.random.key_impl(leaf))
         if isinstance(leaf, jax.Array):
             return jnp.asarray(array)
         return array if eqx.is_array(leaf) else array.item()

@@ -7,6 +7,8 @@ jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Compiling is most of the suite's time, and this level runs as fast.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"
+if jax.__version_info__ < (0, 11):  # the older code generator takes half as long, and then went
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 # Two workers whose LAPACK threads spin on two cores slow each other down a hundredfold.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 

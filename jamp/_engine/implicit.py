@@ -48,7 +48,8 @@ def differentiated(solver: Solver, problem: Any, start: Any, end: Run, tol: Arra
     offset = jax.lax.custom_root(
         displacement,
         jnp.zeros_like(flat),
-        lambda _, zeros: zeros,
+        # The root is known. Under vmap it must still have a lane for each of the step's.
+        lambda step, zeros: jnp.where(False, step(zeros), zeros),
         lambda product, rhs: jax.lax.custom_linear_solve(product, rhs, solve, solve),
     )
     return end._replace(state=select(failed, end.state, moved(offset)))

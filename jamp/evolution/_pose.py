@@ -26,8 +26,8 @@ from jamp.solvers.em import learned
 
 def pose(A: Any, question: Question, solver: Any, init: Any) -> tuple[Model, Units, Array, Array]:
     """The model, its units, whether the parameters are valid, and whether the theory applies."""
-    dtype, models = question.dtype, (question.prior, question.signal)
-    models += (question.likelihood, question.channel)
+    dtype = question.dtype
+    models = question.prior, question.signal, question.likelihood, question.channel
     valid = jnp.all(jnp.stack([is_valid(model) for model in models]))
     prior, law, likelihood, truth = (changed(model, Parametric.sanitised) for model in models)
     pair = [truth] if likelihood is None else [truth, unscheduled(likelihood)]

@@ -117,7 +117,7 @@ def _check_solver(solver: Any) -> None:
         raise ValueError("state evolution needs AMP without backward, gain and onsager")
 
 
-def require_defined(result: Array) -> None:
+def require_defined(result: Any) -> None:
     if not is_traced(result) and np.isnan(result):
         raise ValueError(
             "state evolution gave NaN. A must be finite and not zero, x must have a finite "
@@ -181,6 +181,6 @@ def _predict(
         if truth.y_has_units:  # the density of y is in the user's
             parts = 2 if question.dtype.kind == "c" and not truth.loses_phase else 1
             free_energy += parts * model.live * model.mixing.ratio * jnp.log(units.z)
-    errors = (rescale(v, units.x, 2) for v in (mse[:steps], overlap[:steps], mse[-1]))
-    evolution = Evolution(*errors, free_energy)
+    mse, overlap = rescale(mse, units.x, 2), rescale(overlap, units.x, 2)
+    evolution = Evolution(mse[:steps], overlap[:steps], mse[-1], free_energy)
     return jax.tree.map(lambda v: jnp.where(is_defined, v, jnp.nan), evolution), applies

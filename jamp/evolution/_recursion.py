@@ -91,7 +91,7 @@ class Recursion(Solver):
         if problem.init is not None:
             first = Guess.calibrated(problem.init, signal.power)
         elif problem.channel.truth.loses_phase:
-            share = _SEED
+            share = jnp.full_like(power, _SEED)
             if problem.starts_spectrally:
                 z_power = mixing.spread(Guess(*[power] * 4)).var
                 share += problem.channel.spectral_overlap(z_power, mixing.ratio)

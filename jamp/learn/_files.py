@@ -57,12 +57,14 @@ def _recipe(model: Any) -> dict[str, Any] | None:
         "tied": model.tied,
         "shape": A.shape,
         "complex": A.is_complex,
+        "options": {"exact_variances": model.exact_variances} if isinstance(model, LVAMP) else {},
         "truncated": model.depth is not None,
         "knots": shrinker.logits.shape[-1] if isinstance(shrinker, denoisers.Shrinkage) else None,
         "cut": "weight" if shrinker.is_proximal else "alpha",
     }
     blank = eqx.filter_eval_shape(_blank, recipe)
-    is_same = jax.tree.structure(blank) == jax.tree.structure(model) and all(
+    structure: Any = jax.tree.structure(blank)
+    is_same = structure == jax.tree.structure(model) and all(
         np.shape(a) == np.shape(b)
         for a, b in zip(*map(jax.tree.leaves, (blank, model)), strict=True)
     )
@@ -72,7 +74,10 @@ def _recipe(model: Any) -> dict[str, Any] | None:
 def _blank(recipe: dict[str, Any]) -> Any:
     shrinker: denoisers.Denoiser = denoisers.SoftThreshold(**{recipe["cut"]: 1.0})
     if recipe["knots"]:
-        shrinker = denoisers.Shrinkage(np.zeros(recipe["knots"]))
-    A = jnp.eye(*recipe["shape"], dtype=complex if recipe["complex"] else float)
-    net = _NETWORKS[recipe["network"]](A, recipe["layers"], tied=recipe["tied"], denoiser=shrinker)
+        shrinker = denoisers.Shrinkage(jnp.zeros(recipe["knots"]))
+    m, n = recipe["shape"]
+    A = jnp.eye(m, n, dtype=complex if recipe["complex"] else float)
+    net = _NETWORKS[recipe["network"]](
+        A, recipe["layers"], tied=recipe["tied"], denoiser=shrinker, **recipe["options"]
+    )
     return net.up_to(1) if recipe["truncated"] else net

@@ -162,7 +162,8 @@ def _update(
 
     value, slopes = jax.value_and_grad(objective)(weights)
     downhill = jax.tree.map(jnp.conj, slopes)  # JAX's complex gradient is the conjugate
-    change, new_memory = optimizer.update(downhill, memory, weights)
+    with jax.numpy_dtype_promotion("standard"):
+        change, new_memory = optimizer.update(downhill, memory, weights)
     new = optax.apply_updates(weights, change)
     finite = jnp.stack([jnp.isfinite(v).all() for v in jax.tree.leaves((value, new))]).all()
     weights, memory = select(finite, (new, new_memory), (weights, memory))

@@ -44,7 +44,7 @@ class _Bounded(Wrapped):
     start: Frozen
     offset: Array
 
-    def __init__(self, start: Any) -> None:
+    def _begin(self, start: Any) -> None:
         start = as_floating(start, f"{type(self).__name__}'s start")
         if jnp.iscomplexobj(start) or not (is_traced(start) or np.all(np.asarray(start) >= 0)):
             raise ValueError(f"{type(self).__name__}'s start must be real and at least 0")
@@ -62,12 +62,20 @@ class Positive(_Bounded):
     0.5
     """
 
+    def __init__(self, start: Any) -> None:
+        self._begin(start)
+
     def unwrap(self) -> Array:
         return self.start.unwrap() * self._factor
 
 
 class Fraction(_Bounded):
     """A value that trains by its log odds, and so stays between 0 and 1."""
+
+    def __init__(self, start: Any) -> None:
+        self._begin(start)
+        if not is_traced(self.start) and np.any(np.asarray(self.start.value) > 1):
+            raise ValueError("Fraction's start must be at most 1")
 
     def unwrap(self) -> Array:
         start = self.start.unwrap()

@@ -10,9 +10,10 @@ import numpy as np
 from jax import Array
 
 from jamp import denoisers, likelihoods
-from jamp._engine import PerStep
+from jamp._engine import PerStep, Status
 from jamp._numerics.arrays import abs2, matmul, times
-from jamp._numerics.convert import as_count, as_floating, replaced
+from jamp._numerics.batching import is_traced
+from jamp._numerics.convert import as_count, as_floating, as_numbers, replaced
 from jamp.learn._leaves import PACE, Frozen, Positive, Relative, constrain, unwrap
 from jamp.operators import Dense, Factorized, Operator, as_operator
 from jamp.solvers import AMP, VAMP, Solution, solve
@@ -33,6 +34,10 @@ class Unfolded(eqx.Module):
 
     def _assemble(self, A: Operator, layers: int, tied: bool, denoiser: Any) -> None:
         self.A, self.layers, self.tied = Frozen(A), as_count(layers, "layers"), bool(tied)
+        if not all(
+            is_traced(v) or np.isfinite(v).all() for v in jax.tree.leaves(A) if eqx.is_array(v)
+        ):
+            raise ValueError("A is not finite: it holds NaN or infinity")
         one = denoisers.Shrinkage() if denoiser is None else denoisers.as_denoiser(denoiser)
         stacked = constrain(PerStep([one] * self.layers))
         if isinstance(one, denoisers.Shrinkage):
@@ -45,15 +50,28 @@ class Unfolded(eqx.Module):
         """The likelihood and the solver, of an unwrapped network."""
 
     def solve(self, y: Any, **options: Any) -> Solution:
-        """The whole solution. `options` go to `jamp.solve`."""
+        """The whole solution of one problem, after all layers. `options` go to `jamp.solve`."""
         net: Any = unwrap(self)
+        if np.shape(y) != net.A.output_shape:
+            raise ValueError(
+                f"y has shape {np.shape(y)}, but A gives {net.A.output_shape}; for examples along "
+                "a first axis, use jax.vmap(net)"
+            )
         return solve(net.A, y, net.denoiser, *net._model(y), **options)
 
     def __call__(self, y: Any) -> Array:
         """For y in A's output shape; one more last axis holds separate problems."""
+        y = as_numbers(y, "y")
+        if y.shape[:-1] == unwrap(self.A).output_shape:
+            x = jax.vmap(self, -1, -1)(y)
+            if not is_traced(x) and (failed := np.argwhere(np.isnan(x))).size:
+                self(y[..., failed[0, -1]])  # which raises the reason
+            return x
         if self.depth is None:
             return self.solve(y).x
-        return self.solve(y, save=_itself).history[self.depth - 1]
+        solution = self.solve(y, save=_itself)
+        is_valid = solution.status != int(Status.INVALID_INPUT)
+        return jnp.where(is_valid, jnp.take(solution.history, self.depth - 1, axis=0), jnp.nan)
 
     def up_to(self, depth: Any) -> Self:
         """The network that ends after `depth` layers, which may be traced."""
@@ -83,15 +101,12 @@ class _UnfoldedAMP(Unfolded):
     def _assemble(self, A: Any, layers: int, tied: bool, denoiser: Any) -> None:
         A = as_operator(A)
         super()._assemble(A, layers, tied, denoiser)
-        self.backward, self.gain = None, _per_layer(self._first_gain(A), self.layers)
+        self.backward, self.gain = None, _per_layer(1.0, self.layers)
         if A.is_explicit:
             start = _ridge_inverse(A.matrix if isinstance(A, Dense) else A.to_matrix())
             unit = _MATRIX_PACE * jnp.sqrt(jnp.mean(abs2(start)))
             change = Relative(start, unit, start.shape if tied else (self.layers, *start.shape))
             self.backward = change if tied else replaced(self.gain, values=change)
-
-    def _first_gain(self, A: Operator) -> float:
-        return 1.0
 
 
 def _per_layer(value: float, layers: int) -> PerStep:
@@ -152,7 +167,8 @@ class LVAMP(Unfolded):
     """Learned VAMP: each layer is a ridge solve, through one SVD of a stored A, and a denoiser.
 
     The ridge's noise level, as a share of the power of y, trains; it is one number if `tied`, else
-    one for each layer. `denoiser` and the paper are as in `LAMP`.
+    one for each layer. `exact_variances` is as in `jamp.VAMP`: it needs fewer layers, at a QR
+    decomposition each. `denoiser` and the paper are as in `LAMP`.
 
     >>> import jamp
     >>> A = jamp.ensembles.IID(100, 200).sample(jax.random.key(0))
@@ -161,13 +177,23 @@ class LVAMP(Unfolded):
     """
 
     noise: Any
+    exact_variances: bool = eqx.field(static=True)
 
-    def __init__(self, A: Any, layers: int, *, tied: bool = True, denoiser: Any = None) -> None:
-        A = as_operator(A)
-        is_new = A.is_explicit and not isinstance(A, Factorized)
+    def __init__(
+        self,
+        A: Any,
+        layers: int,
+        *,
+        tied: bool = True,
+        denoiser: Any = None,
+        exact_variances: bool = False,
+    ) -> None:
+        A, self.exact_variances = as_operator(A), bool(exact_variances)
+        is_new = A.is_explicit and not (isinstance(A, Factorized) or exact_variances)
         self._assemble(Factorized(A) if is_new else A, layers, tied, denoiser)
         self.noise = Positive(_START_NOISE) if tied else _per_layer(_START_NOISE, self.layers)
 
     def _model(self, y: Array) -> tuple[Any, Any]:
-        power = jnp.mean(abs2(as_floating(y, "y")))
-        return likelihoods.Gaussian(jax.tree.map(lambda v: v * power, self.noise)), VAMP(1.0)
+        power = jnp.nan_to_num(jnp.mean(abs2(as_floating(y, "y"))), posinf=0)
+        noise_var = jax.tree.map(lambda share: share * power.astype(share.dtype), self.noise)
+        return likelihoods.Gaussian(noise_var), VAMP(1.0, exact_variances=self.exact_variances)

@@ -137,7 +137,7 @@ class EM(Solver):
 
     def at_rest(self, state: Tuned) -> tuple["EM", Any]:
         inner, messages = self.inner.at_rest(state.messages)
-        return EM(inner), Tuned(messages, True, True, True)
+        return EM(inner), Tuned._make([messages, True, True, True])
 
 
 def _is_racing(old: Values, new: Values) -> Array:

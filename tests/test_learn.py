@@ -1,0 +1,153 @@
+"""Unfolded networks, training, and weights files."""
+
+import pickle
+from pathlib import Path
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import safetensors.numpy
+
+from bench.unfolding import examples
+from jamp import denoisers, learn, priors
+from tests.problems import distance
+
+pytestmark = pytest.mark.small
+
+DATA = Path(__file__).parent / "data"
+A = np.random.default_rng(0).standard_normal((30, 50)).astype(np.float32)
+YS, XS = FRESH = next(examples(A, 1, 256, snr=np.inf))
+
+
+def fit(*arguments, **options):
+    return learn.fit(*arguments, progress=False, **options)
+
+
+@pytest.mark.parametrize(
+    ("network", "tied", "grow"),
+    [(learn.LAMP, True, True), (learn.LISTA, False, False), (learn.LVAMP, False, False)],
+)
+def test_training_without_noise_helps_and_survives_a_file(network, tied, grow, tmp_path):
+    start, score = network(A, 4, tied=tied), eqx.filter_jit(learn.log_error)
+    net = fit(start, examples(A, 0, 64, snr=np.inf), steps=150, grow=grow)
+    assert score(net, FRESH) < score(start, FRESH) - 1
+    assert eqx.tree_equal(net.A, start.A)
+    learn.save(tmp_path / "net", net)
+    assert eqx.tree_equal(learn.load(tmp_path / "net"), net)
+
+
+def test_lamp_and_lista_follow_their_formulas():
+    soft, matrix = denoisers.SoftThreshold(alpha=1.5), 100 * A.astype(float)
+    for net in (learn.LAMP(matrix, 3, denoiser=soft), learn.LISTA(matrix, 3, denoiser=soft)):
+        B, share = np.asarray(learn.unwrap(net).backward), 0.6 * isinstance(net, learn.LAMP)
+        x, e = np.zeros(50), 0
+        for _ in range(3):
+            e = YS[0] - matrix @ x + share * np.count_nonzero(x) / 30 * e
+            r, cut = x + B @ e, 1.5 * np.sqrt(np.mean(e**2) * 50 / np.sum(matrix**2))
+            x = np.sign(r) * np.maximum(np.abs(r) - cut, 0)
+        assert distance(net(YS[0]), x) < 1e-4
+    with pytest.raises(ValueError, match="vmap"):
+        net(YS)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_a_shrinkage_curve_reports_its_own_slope(dtype):
+    curve, r = denoisers.Shrinkage(), 4 * jax.random.normal(jax.random.key(0), (200,), dtype)
+    directions = [jnp.full_like(r, v) for v in ((1, 1j) if dtype is complex else (1,))]
+    slopes = [(jax.jvp(lambda r: curve(r, 0.8), (r,), (v,))[1] / v).real for v in directions]
+    np.testing.assert_allclose(curve.posterior(r, 0.8).var, 0.8 * np.mean(slopes, 0), atol=1e-5)
+
+
+def likelihood_of(model, batch, key):
+    return -jnp.mean(model["prior"].log_evidence(batch, 0.01))
+
+
+def test_fit_keeps_parameters_in_range_and_frozen_ones_still():
+    x = priors.BernoulliGaussian(0.02, var=4.0).sample(jax.random.key(0), (50_000,))
+    r = x + 0.1 * jax.random.normal(jax.random.key(1), x.shape)
+    start = learn.freeze(
+        {"prior": priors.BernoulliGaussian(0.5, var=1.0)}, lambda m: m["prior"].mean
+    )
+    prior = learn.unwrap(
+        fit(start, [r], steps=200, loss=likelihood_of, optimizer=optax.adam(0.02))
+    )["prior"]
+    assert (prior.rate, prior.var, prior.mean) == pytest.approx((0.02, 4, 0), rel=0.1)
+
+
+def pull(model, target, key):
+    return jnp.sum(jnp.abs(model - target.astype(model.dtype)) ** 2) + 0 * jax.random.normal(key)
+
+
+def test_complex_weights_go_downhill():
+    found = fit(
+        jnp.zeros(1, complex), [np.array(1 + 2j)], steps=30, loss=pull, optimizer=optax.sgd(0.2)
+    )
+    np.testing.assert_allclose(found, 1 + 2j, rtol=1e-4)
+
+
+def test_resuming_gives_the_uninterrupted_result(tmp_path):
+    batches, options = list(np.arange(20.0)[:, None]), {"loss": pull, "optimizer": optax.adam(0.1)}
+    whole = fit(jnp.zeros(1), batches, steps=20, **options)
+    half = fit(jnp.zeros(1), batches, steps=8, checkpoint=tmp_path / "run", **options)
+    resumed = fit(jnp.ones(1), batches, steps=20, checkpoint=tmp_path / "run", **options)
+    assert half != resumed == whole
+
+
+def test_training_that_is_not_finite_stops_with_its_last_good_weights():
+    options = {"loss": pull, "optimizer": optax.sgd(0.25)}
+    good, bad = np.ones(1), np.full(1, np.nan)
+    assert fit(jnp.zeros(1), [good, bad, good], steps=3, **options) == 0.75
+    with pytest.raises(learn.TrainingError, match="not finite") as caught:
+        fit(jnp.zeros(1), [good] * 3 + [bad] * 20, **options)
+    assert caught.value.model == 0.75
+
+
+def test_any_pytree_survives_a_file(tmp_path):
+    def tree(k):
+        numbers = k * jnp.array([1 + 2j]), k * np.arange(6.0).reshape(2, 3).T, k, jnp.bfloat16(k)
+        return {"numbers": numbers, "key": jax.random.key(k), "function": abs}
+
+    learn.save(tmp_path / "tree", tree(3))
+    assert eqx.tree_equal(learn.load(tmp_path / "tree", tree(1)), tree(3))
+    with pytest.raises(ValueError, match="pass like"):
+        learn.load(tmp_path / "tree")
+    with pytest.raises(ValueError, match="another model"):
+        learn.load(tmp_path / "tree", {"key": jax.random.key(0)})
+
+
+@pytest.mark.parametrize("name", ["LAMP", "LISTA", "LVAMP"])
+def test_files_of_format_1_still_open(name):
+    expected = np.load(DATA / "weights/outputs.npz")
+    assert (
+        distance(learn.load(DATA / f"weights/{name}.safetensors")(expected["y"]), expected[name])
+        < 1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("spoil", "named"),
+    [
+        (lambda content: content[:-9], "damaged"),
+        (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "checksum"),
+        (lambda content: content.replace(b'layers\\": 3', b'layers\\": 4'), "checksum"),
+        (lambda content: content.replace(b'version":"1"', b'version":"2"'), "newer"),
+        (lambda content: pickle.dumps(np.ones(3)), "not a safetensors file"),
+        (lambda content: safetensors.numpy.save({"w": np.ones(3)}), "no jamp format version"),
+    ],
+)
+def test_a_bad_file_is_named_as_such(spoil, named, tmp_path):
+    (tmp_path / "net").write_bytes(spoil((DATA / "weights/LAMP.safetensors").read_bytes()))
+    with pytest.raises(ValueError, match=named):
+        learn.load(tmp_path / "net")
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    learn.save(tmp_path / "w", jnp.ones(2))
+    monkeypatch.setattr("os.fsync", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        learn.save(tmp_path / "w", jnp.zeros(2))
+    assert [path.name for path in tmp_path.iterdir()] == ["w"]
+    assert learn.load(tmp_path / "w", jnp.zeros(2)).tolist() == [1, 1]
