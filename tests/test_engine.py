@@ -36,7 +36,7 @@ def test_stops_at_the_tolerance_and_holds_its_history():
     np.testing.assert_array_equal(end.history, 0.5 ** np.minimum(np.arange(1, 24), 7))
 
 
-@pytest.mark.parametrize("steps", [1, 2, 9, 23])
+@pytest.mark.parametrize("steps", [1, 2, 23, 67])
 def test_zero_tolerance_runs_exactly_the_cap(steps):
     end = go(0.5, steps, tol=0)
     assert (int(end.status), int(end.steps), end.state) == (Status.MAX_STEPS, steps, 0.5**steps)
@@ -73,6 +73,13 @@ def test_gradients_count_only_the_steps_taken(differentiate):
 
     found = differentiate(summed)(jnp.array([0.5, 0.05, 0.25]))
     np.testing.assert_allclose(found, [7 * 0.5**6, 2 * 0.05, 4 * 0.25**3], rtol=1e-5)
+
+
+@pytest.mark.parametrize("steps", [3, 64])
+def test_a_batch_of_histories_has_the_right_gradient(steps):
+    histories = jax.vmap(jax.jit(lambda f: go(f, steps, lanes=2).history))
+    found = jax.grad(lambda factors: histories(factors)[:, 1].sum())(jnp.array([0.5, 0.7, 0.9]))
+    np.testing.assert_allclose(found, [1, 1.4, 1.8], rtol=1e-6)
 
 
 def test_per_step_values_are_used_in_order_and_differentiated():

@@ -131,10 +131,12 @@ def run(
     def scan() -> Run:
         if width == steps:
             end, history = scan_block(start, 0)
+            history = jax.tree.map(lambda x: x[None], history)
         else:
             firsts = jnp.arange(0, steps, width)
             end, history = jax.lax.scan(when_active(scan_block, skip_block), start, firsts)
-            history = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:steps], history)
+        # Reshaping also brings a vmap's lanes to the front, where `in_groups` expects them.
+        history = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:steps], history)
         if bar is not None:
             bar.close()
         return end._replace(history=history)

@@ -71,7 +71,7 @@ class Unfolded(eqx.Module):
             return self.solve(y).x
         solution = self.solve(y, save=_itself)
         is_valid = solution.status != int(Status.INVALID_INPUT)
-        return jnp.where(is_valid, jnp.take(solution.history, self.depth - 1, axis=0), jnp.nan)
+        return jnp.where(is_valid, solution.history[self.depth - 1], jnp.nan)
 
     def up_to(self, depth: Any) -> Self:
         """The network that ends after `depth` layers, which may be traced."""
