@@ -100,8 +100,8 @@ def estimate(
         raise ValueError(f"truth has shape {np.shape(truth)}, but x has {x.shape}")
     is_complex = np.iscomplexobj(x)
     shown, ax, index = np.abs if is_complex else np.real, _axes(ax), np.arange(x.size)
-    bars = deviations * np.sqrt(np.ravel(solution.var))
-    label = f"estimate, with {deviations:g} standard deviations"
+    bars = None if solution.var is None else deviations * np.sqrt(np.ravel(solution.var))
+    label = f"estimate, with {deviations:g} standard deviations" if bars is not None else "estimate"
     ax.errorbar(index, shown(x).ravel(), bars, fmt=".", elinewidth=0.8, label=label)
     if truth is not None:
         ax.plot(index, shown(np.ravel(truth)), "o", markerfacecolor="none", label="truth", zorder=1)

@@ -36,6 +36,24 @@ def test_thresholds_for_any_method():
         jamp.threshold(PRIOR, likelihoods.Gaussian(0.05))
 
 
+@pytest.mark.parametrize("alpha", [0.8, 1.6, 2.2])
+def test_a_soft_threshold_fails_at_its_risk(alpha):
+    tails = (1 + alpha**2) * stats.norm.sf(alpha) - alpha * stats.norm.pdf(alpha)
+    found = jamp.threshold(denoisers.SoftThreshold(alpha=alpha), NONE, truth=(PRIOR, NONE))
+    assert float(found) == pytest.approx(0.1 * (1 + alpha**2) + 1.8 * tails, abs=3e-3)
+
+
+@pytest.mark.parametrize("by_example", [False, True])
+def test_entries_that_a_does_not_see_keep_their_start(by_example):
+    A, law = draw(m=500, n=1000).A * (np.arange(1000) % 2), priors.BernoulliGaussian(0.1, 3.0, 1.0)
+    x = law.sample(jax.random.key(0), (1000,))
+    found = jamp.state_evolution(
+        A, PRIOR, NOISE, jamp.GAMP(), truth=(x if by_example else law, NOISE)
+    )
+    expected = np.mean(np.square(x[::2])) / 2 if by_example else 0.5
+    assert float(found.fixed_point) == pytest.approx(expected, rel=1e-2)
+
+
 def test_a_threshold_has_a_gradient():
     def least(rate):
         return jamp.threshold(priors.BernoulliGaussian(rate, var=1.0), NONE)

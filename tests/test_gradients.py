@@ -79,6 +79,24 @@ def test_gradients_through_vamp_where_singular_values_repeat():
     np.testing.assert_allclose(slopes[0], (values[1] - values[2]) / 2e-6, rtol=1e-3)
 
 
+def test_implicit_gradients_without_noise_and_without_a_fixed_point():
+    p = draw()
+    A, x = p.A.astype(float), p.x.astype(float)
+
+    def slope(**options):
+        def loss(c):
+            model = priors.BernoulliGaussian(0.1, var=1.0), likelihoods.Gaussian(0.0)
+            return jnp.sum(
+                jamp.solve(A, c * (A @ x), *model, jamp.GAMP(), gradient="implicit", **options).x
+                ** 2
+            )
+
+        return float(jax.jit(jax.grad(loss))(1.0))
+
+    assert slope() == pytest.approx(2 * x @ x, rel=1e-3)
+    assert np.isnan(slope(steps=3))
+
+
 def test_a_schedule_has_no_fixed_point():
     p = draw()
     with pytest.raises(ValueError, match="needs a fixed point"):

@@ -11,6 +11,7 @@ import optax
 import pytest
 import safetensors.numpy
 
+import jamp
 from bench.unfolding import examples
 from jamp import denoisers, learn, priors
 from tests.problems import distance
@@ -77,6 +78,18 @@ def test_fit_keeps_parameters_in_range_and_frozen_ones_still():
     assert (prior.rate, prior.var, prior.mean) == pytest.approx((0.02, 4, 0), rel=0.1)
 
 
+def test_a_trained_mixture_is_a_valid_prior():
+    start = {"prior": priors.GaussianMixture([0.5, 0.5], vars=[0.0, 1.0])}
+    weights = fit(start, [np.zeros(9)], steps=50, loss=likelihood_of)["prior"].weights
+    assert weights[0] > 0.7
+    assert float(weights.sum()) == pytest.approx(1)
+
+
+def test_lista_on_a_function_starts_stable():
+    net = learn.LISTA(jamp.operators.Function(lambda x: A @ x, 50), 16)
+    assert learn.log_error(net, FRESH) < -3
+
+
 def pull(model, target, key):
     return jnp.sum(jnp.abs(model - target.astype(model.dtype)) ** 2) + 0 * jax.random.normal(key)
 
@@ -103,6 +116,8 @@ def test_training_that_is_not_finite_stops_with_its_last_good_weights():
     with pytest.raises(learn.TrainingError, match="not finite") as caught:
         fit(jnp.zeros(1), [good] * 3 + [bad] * 20, **options)
     assert caught.value.model == 0.75
+    with pytest.raises(learn.TrainingError):
+        fit(jnp.zeros(1), iter([bad] * 2), **options)
 
 
 def test_any_pytree_survives_a_file(tmp_path):

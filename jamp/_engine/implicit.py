@@ -17,7 +17,8 @@ from jamp._numerics.batching import constant, select
 
 _MAX_STEPS = 1600
 _LOOSEST = 3e-5
-_FAILED = 1e-2
+_FAR = 1e-2  # a residual at which a run has no fixed point to speak of
+_FAILED = 2e-3
 _GROWTH = 4.0
 _SWING = 0.6
 _SETTLING = 4  # steps in which a change may still be on its way through the state
@@ -28,6 +29,7 @@ def differentiated(solver: Solver, problem: Any, start: Any, end: Run, tol: Arra
     # A run that failed has none, and one more step from its end could poison a batch's.
     failed = end.status >= int(Status.DIVERGED)
     state = select(failed, constant(start), end.state)
+    has_arrived = solver.residual(problem, state) < _FAR
     solver, varies = solver.at_rest(state)
     point, rest = eqx.partition(state, varies)
     flat, unflatten = ravel_pytree(jax.tree.map(_as_reals, point))
@@ -44,7 +46,7 @@ def differentiated(solver: Solver, problem: Any, start: Any, end: Run, tol: Arra
         return offset + (flat - ravel_pytree(jax.tree.map(_as_reals, stepped))[0]) / scale
 
     eps = jnp.finfo(tol.dtype).eps
-    solve = functools.partial(_solve, jnp.clip(tol, 100 * eps, _LOOSEST))
+    solve = functools.partial(_solve, constant(has_arrived), jnp.clip(tol, 100 * eps, _LOOSEST))
     offset = jax.lax.custom_root(
         displacement,
         jnp.zeros_like(flat),
@@ -108,10 +110,10 @@ class _Relaxation(Solver):
         return jnp.isfinite(energy(state.solution))
 
 
-def _solve(tol: Array, product: Callable[[Array], Array], rhs: Array) -> Array:
+def _solve(has_arrived: Array, tol: Array, product: Callable[[Array], Array], rhs: Array) -> Array:
     """NaN if it fails, as it does at a point that no damping would make stable."""
     unit = jnp.max(jnp.abs(rhs))  # cotangents come in any units
     rhs, solver = ratio(rhs, unit), _Relaxation(product)
     end = run(solver, rhs, solver.init(rhs), steps=_MAX_STEPS, tol=tol, record=lambda _: ())
     is_solved = (end.status != int(Status.DIVERGED)) & (solver.residual(rhs, end.state) < _FAILED)
-    return jnp.where(is_solved, unit, jnp.nan) * end.state.solution
+    return jnp.where((is_solved & has_arrived) | (unit == 0), unit, jnp.nan) * end.state.solution

@@ -52,7 +52,9 @@ def pose(A: Any, question: Question, solver: Any, init: Any) -> tuple[Model, Uni
         signal = Sampled.of(
             law if isinstance(law, Prior) else times(1 / units.x, law), shape, dtype
         )
-        columns, live = jnp.maximum(columns.ravel(), 1e-10), one
+        columns, live = columns.ravel(), one
+        # Such a denoiser fills in what A does not see from its own past, which no theory follows.
+        applies &= unscheduled(prior).is_separable | jnp.all(columns > 0)
         columns = (
             jnp.repeat(columns, signal.mean.size // len(columns)) if len(columns) > 1 else columns
         )

@@ -120,9 +120,9 @@ def _check_solver(solver: Any) -> None:
 def require_defined(result: Any) -> None:
     if not is_traced(result) and np.isnan(result):
         raise ValueError(
-            "state evolution gave NaN. A must be finite and not zero, x must have a finite "
-            "variance, and a denoiser must stay finite. A LogDensity likelihood must be a density "
-            "in y, or list its outcomes"
+            "state evolution gave NaN. A must be finite, and see every entry if the denoiser is "
+            "not separable. x must have a finite variance, and a denoiser must stay finite. A "
+            "LogDensity likelihood must be a density in y, or list its outcomes"
         )
 
 
@@ -136,7 +136,7 @@ def evolve(model: Model, steps: int, enabled: Array, start: State | None = None)
         Recursion().init(at_step(model, 0)) if start is None else start,
         steps=steps,
         tol=0 if schedule_length(model) else 10 * eps**0.75 if creeps else 100 * eps,
-        record=lambda state: (state.mse, state.overlap),
+        record=lambda state: (state.mse, state.whole.bias + state.whole.power),
         enabled=enabled,
         lanes=_LANES if jax.default_backend() == "cpu" else None,
     )

@@ -13,7 +13,7 @@ from jamp._parameters import Values
 from jamp.evolution._channel import Channel
 from jamp.evolution._mixing import Mixing
 from jamp.evolution._moments import Guess, Noisy
-from jamp.evolution._signals import Signal
+from jamp.evolution._signals import Signal, mean_of_live
 from jamp.priors import Prior
 from jamp.solvers._messages import blend
 from jamp.solvers.em import PACE_WITHOUT_PHASE, filled, starting_values
@@ -43,7 +43,7 @@ class Model(eqx.Module):
     @property
     def power(self) -> Array:
         """Of x times the column norms."""
-        return self.signal.power * jnp.mean(self.columns)
+        return self.signal.power * mean_of_live(self.columns)
 
     @property
     def floor(self) -> Array:
@@ -56,12 +56,16 @@ class State(NamedTuple):
     z: Guess
     prior: Values
     likelihood: Values
-    mse: Array
-    overlap: Array
+    unseen: Guess  # of an entry under a zero column
+    whole: Guess  # of all entries
     free_energy: Array
     level: Array  # of the noise in r
     change: Array
     reversals: Array  # of a change so small that rounding may have made it
+
+    @property
+    def mse(self) -> Array:
+        return self.whole.error
 
 
 class Recursion(Solver):
@@ -77,7 +81,7 @@ class Recursion(Solver):
         first = signal.guessed_by(signal.mean, signal.var)
         if problem.prior is not None:
             # Like a solver, start from the size of y.
-            gain = mixing.spread(Guess(*[jnp.mean(problem.columns)] * 4)).var
+            gain = mixing.spread(Guess(*[mean_of_live(problem.columns)] * 4)).var
             measured = problem.channel.measured_power(problem.likelihood, gain * signal.power)
             if problem.holds_scale is not None:
                 measured = gain * signal.power
@@ -87,7 +91,7 @@ class Recursion(Solver):
             model = filled(problem.prior, prior)
             belief = model.moments(dtype) if isinstance(model, Prior) else None
             first = signal.guessed_by(*belief or (jnp.zeros((), dtype), measured / gain))
-        mse, overlap = first.error, first.bias + first.power
+        unseen = first
         if problem.init is not None:
             first = Guess.calibrated(problem.init, signal.power)
         elif problem.channel.truth.loses_phase:
@@ -97,10 +101,10 @@ class Recursion(Solver):
                 share += problem.channel.spectral_overlap(z_power, mixing.ratio)
             lost = share * jnp.minimum(first.error, first.var)
             first = Guess(first.error - lost, first.bias, first.power + lost, first.var - lost)
-        x = _floored(first.in_units(jnp.mean(problem.columns)), problem.floor)
+        x = _floored(first.in_units(mean_of_live(problem.columns)), problem.floor)
         zero = jnp.zeros_like(power)
         return State(
-            x, mixing.spread(x), prior, likelihood, mse, overlap, zero, zero, zero + 1, zero
+            x, mixing.spread(x), prior, likelihood, unseen, unseen, zero, zero, zero + 1, zero
         )
 
     def step(self, problem: Model, state: State) -> State:
@@ -143,18 +147,18 @@ class Recursion(Solver):
             held = (floor - x.var) / r.var
             free_energy = problem.live * (free_energy - _EXACT * jnp.where(held > _HELD, held, 0))
 
-        x, dead = _floored(x, floor), 1 - problem.live
+        x = _floored(x, floor)
         changes = jnp.stack([ratio(r.noise, state.level, 2.0), x.var / state.x.var]) - 1
         change = jnp.sign(changes[0]) * jnp.max(jnp.abs(changes))
         is_small = jnp.abs(change) < 2 * jnp.finfo(change.dtype).eps ** 0.4
         reversals = jnp.where(
             is_small, state.reversals + jnp.where(change * state.change < 0, 1, 0.0), 0
         )
-        mse = problem.live * plain.error + dead * jnp.mean(signal.var)
-        overlap = problem.live * (plain.bias + plain.power)
-        overlap += dead * (signal.power - jnp.mean(signal.var))
+        whole = Guess(
+            *(blend(a, b, problem.live) for a, b in zip(state.unseen, plain, strict=True))
+        )
         return State(
-            x, z, values, likelihood, mse, overlap, free_energy, r.noise, change, reversals
+            x, z, values, likelihood, state.unseen, whole, free_energy, r.noise, change, reversals
         )
 
     def residual(self, problem: Model, state: State) -> Array:

@@ -11,13 +11,14 @@ import numpy as np
 import scipy.special
 from jax import Array
 
-from jamp._numerics.arrays import Shape, abs2, real_dtype, times
+from jamp._numerics.arrays import Shape, abs2, ratio, real_dtype, safe_sqrt, times
 from jamp._numerics.quadrature import REACH
 from jamp._parameters import Values
 from jamp.denoisers import SoftThreshold
 from jamp.evolution._input_rules import PILOT_SIZE, input_rule, needs_pilot, pilot_marks
 from jamp.evolution._moments import Guess, Noisy
 from jamp.priors import Prior
+from jamp.solvers._messages import UNINFORMED
 
 _SAMPLED_ENTRIES = 2**16
 _EM_ENTRIES = 2**12
@@ -56,9 +57,17 @@ class Signal(eqx.Module):
     def refit(self, prior: Prior, r: Noisy, columns: Array, names: tuple[str, ...]) -> Values:
         """The solver's own EM update, on the examples."""
         x, noise = self.examples()
-        columns = jnp.resize(columns, x.shape)
-        seen = times(r.gain, x) + times(jnp.sqrt(r.noise / columns), noise)
-        return prior.em_update(seen, r.var / columns, names)
+        return prior.em_update(*_seen(x, noise, r, jnp.resize(columns, x.shape)), names)
+
+
+def mean_of_live(columns: Array) -> Array:
+    return ratio(jnp.sum(columns), jnp.sum(jnp.sign(columns)))
+
+
+def _seen(x: Array, noise: Array, r: Noisy, columns: Array) -> tuple[Array, Array]:
+    """The denoiser's input and its variance. Under a zero column it says nothing."""
+    seen = times(r.gain * jnp.sign(columns), x) + times(safe_sqrt(ratio(r.noise, columns)), noise)
+    return seen, ratio(r.var, columns, UNINFORMED * jnp.mean(abs2(x)))
 
 
 def _draws(law: Prior, shape: Shape, dtype: Any) -> Array:
@@ -144,14 +153,15 @@ class Sampled(Signal):
 
     def denoise(self, denoiser: Any, r: Noisy, columns: Array) -> Denoised:
         columns = jnp.resize(columns, self.mean.shape)
-        var = r.var / (columns if denoiser.is_separable else jnp.mean(columns))
+        weights = columns / jnp.mean(jnp.sign(columns))
 
         def one(x: Array, noise: Array, key: Array) -> Guess:
-            seen = times(r.gain, x) + times(jnp.sqrt(r.noise / columns), noise)
+            seen, var = _seen(x, noise, r, columns)
+            var = var if denoiser.is_separable else r.var / jnp.mean(columns)
             found = denoiser.posterior(seen, var, key=key)
             miss = x - found.mean
             return Guess(abs2(miss), (found.mean.conj() * miss).real, abs2(found.mean), found.var)
 
         terms = jax.vmap(one)(self.x, self.noise, jax.random.split(jax.random.key(2), len(self.x)))
-        passed = Guess(*(jnp.mean(columns[None] * v) for v in terms))
+        passed = Guess(*(jnp.mean(weights[None] * v) for v in terms))
         return Denoised(passed, Guess(*map(jnp.mean, terms)), None)

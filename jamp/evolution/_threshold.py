@@ -1,5 +1,6 @@
 """`threshold`: the number of measurements at which the error drops."""
 
+import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -20,7 +21,8 @@ from jamp.evolution._recursion import Model
 from jamp.solvers import GAMP
 
 _GRID = np.log(np.geomspace(1e-4, 100, 24))  # of M / N
-_REFINEMENTS = 20
+_REFINEMENTS = 26
+_FINE = 2e-4  # the width to which the cell where the error vanishes is halved first
 _STEPS = 8192
 _LOW = 1e-6  # an error that counts as none, over the power of x
 _STEEP = 30.0  # the least slope of log error in log M / N that is a transition
@@ -45,8 +47,9 @@ def threshold(
     question = make_question(IID(1, 1, dtype), prior, likelihood, truth, (), optimal)
     if question.sampled_shape is not None or schedule_length(question):
         raise ValueError(
-            "threshold needs a true prior, and a denoiser that treats each entry alone; both the "
-            "same for all entries and steps"
+            "threshold needs a true prior, and a denoiser that treats each entry alone, as a "
+            "Denoiser subclass declares by is_separable = True; both the same for all entries "
+            "and steps"
         )
     found, is_sound = _threshold(question, bool(optimal))
     if not is_traced(found) and np.isnan(found):
@@ -71,7 +74,7 @@ def _threshold(question: Question, optimal: bool) -> tuple[Array, Array]:
     cell, errors = _search(constant(model), valid, optimal)
     is_steep = cell.errors[0] - cell.errors[1] > _STEEP * (cell.ends[1] - cell.ends[0])
     found = jnp.where(is_steep, jnp.exp(_located(model, cell, optimal=optimal)), jnp.nan)
-    found = jnp.where(jnp.max(errors) <= np.log(_LOW) + 1e-3, 0, found)
+    found = jnp.where(_is_none(jnp.max(errors)), 0, found)
     is_sound = valid & ~jnp.any(jnp.isnan(errors))
     return jnp.where(is_sound, found, jnp.nan), is_sound
 
@@ -84,12 +87,18 @@ def _log_error(model: Model, mse: Array) -> Array:
     return jnp.log(jnp.clip(mse / model.signal.power, _LOW, 1))
 
 
-def _steepest(places: Array, errors: Array) -> _Cell:
+def _is_none(log_error: Array) -> Array:
+    return log_error < math.log(_LOW) + 1e-3
+
+
+def _steepest(places: Array, errors: Array, is_final: bool = False) -> _Cell:
     """Dividing by the root of the width favours a jump, whose drop does not shrink with it."""
     order = jnp.argsort(places)
     places, errors = places[order], errors[order]
     widths = jnp.diff(places)
-    best = jnp.argmax(jnp.where(widths > 0, -jnp.diff(errors) / jnp.sqrt(widths), -jnp.inf))
+    scores = jnp.where(widths > 0, -jnp.diff(errors) / jnp.sqrt(widths), -jnp.inf)
+    vanishes = ~_is_none(errors[:-1]) & _is_none(errors[1:]) & (widths > _FINE) & (not is_final)
+    best = jnp.argmax(jnp.where(vanishes, jnp.inf, scores))
     return _Cell(*(jax.lax.dynamic_slice_in_dim(v, best, 2) for v in (places, errors)))
 
 
@@ -113,7 +122,7 @@ def _search(model: Model, valid: Array, optimal: bool) -> tuple[_Cell, Array]:
 
     places = jnp.asarray(np.pad(_GRID, (0, _REFINEMENTS), "edge"), model.live.dtype)
     places, errors = jax.lax.fori_loop(0, len(places), attempt, (places, 0 * places))
-    return _steepest(places, errors), errors
+    return _steepest(places, errors, is_final=True), errors
 
 
 @eqx.filter_custom_jvp

@@ -12,6 +12,7 @@ from jamp import _weights, denoisers
 from jamp.learn._leaves import unwrap
 from jamp.learn._unfolded import LAMP, LISTA, LVAMP
 from jamp.operators import Dense, Factorized
+from jamp.solvers._problem import unscheduled
 
 _NETWORKS = {kind.__name__: kind for kind in (LAMP, LISTA, LVAMP)}
 
@@ -47,7 +48,7 @@ def _recipe(model: Any) -> dict[str, Any] | None:
     """What `_blank` needs to make a network of this form, if it can."""
     if type(model) not in _NETWORKS.values():
         return None
-    A, shrinker = unwrap((model.A, model.denoiser.values))
+    A, shrinker = unwrap(model.A), unscheduled(unwrap(model.denoiser))
     A = A.inner if isinstance(A, Factorized) else A
     if type(A) is not Dense or type(shrinker) not in (denoisers.Shrinkage, denoisers.SoftThreshold):
         return None

@@ -85,9 +85,15 @@ def fit(
     key = jax.random.key(0) if key is None else key
 
     free = jax.tree.map(lambda v: jnp.asarray(v) if eqx.is_array(v) else v, constrain(model))
+    if not any(jax.tree.leaves(trainable(free))):
+        raise ValueError("model has nothing to train: it needs floating arrays that are not frozen")
+    if checkpoint is not None and not Path(checkpoint).parent.is_dir():
+        raise FileNotFoundError(f"the folder of checkpoint {checkpoint} does not exist")
     state = _State(free, optimizer.init(eqx.filter(free, trainable(free))), 0)
     if checkpoint is not None and Path(checkpoint).exists():
         state = _weights.restored(state, _weights.read(checkpoint)[0], checkpoint)
+        if state.step >= total:
+            warnings.warn(f"{checkpoint} holds a finished run, so that is the result", stacklevel=2)
 
     def keep(state: _State) -> None:
         if checkpoint is not None:
@@ -104,18 +110,20 @@ def fit(
             sound, failures = (state, 0) if math.isfinite(value) else (sound, failures + 1)
             state = _State(new[0], new[1], state.step + 1)
             bar.set_postfix_str(f"loss {float(value):.4g}", refresh=False)
-            if failures == min(_PATIENCE, total):
-                keep(sound)
-                raise TrainingError(
-                    f"The loss or its gradient was not finite in the {failures} steps up to step "
-                    f"{state.step}. Check the batches for NaN, or lower the learning rate. This "
-                    "error's `model` holds the last good weights.",
-                    released(sound.model, model),
-                )
+            if failures == _PATIENCE:
+                break
             if not failures and time.monotonic() - kept_at > _SECONDS_BETWEEN_CHECKPOINTS:
                 keep(sound)
                 kept_at = time.monotonic()
 
+    if failures >= min(_PATIENCE, max(state.step, 1)):
+        keep(sound)
+        raise TrainingError(
+            f"The loss or its gradient was not finite in the {failures} steps up to step "
+            f"{state.step}. Check the batches for NaN, or lower the learning rate. This error's "
+            "`model` holds the last good weights.",
+            released(sound.model, model),
+        )
     if state.step == 0:
         raise ValueError("batches is empty")
     if steps is not None and state.step < total:
@@ -163,7 +171,9 @@ def _update(
     value, slopes = jax.value_and_grad(objective)(weights)
     downhill = jax.tree.map(jnp.conj, slopes)  # JAX's complex gradient is the conjugate
     with jax.numpy_dtype_promotion("standard"):
-        change, new_memory = optimizer.update(downhill, memory, weights)
+        change, new_memory = optax.with_extra_args_support(optimizer).update(
+            downhill, memory, weights, value=value
+        )
     new = optax.apply_updates(weights, change)
     finite = jnp.stack([jnp.isfinite(v).all() for v in jax.tree.leaves((value, new))]).all()
     weights, memory = select(finite, (new, new_memory), (weights, memory))

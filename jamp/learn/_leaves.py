@@ -12,7 +12,7 @@ from jax import Array
 
 from jamp._numerics.batching import constant, is_traced
 from jamp._numerics.convert import as_floating
-from jamp._parameters import FRACTION, NON_NEGATIVE, POSITIVE, Parametric
+from jamp._parameters import FRACTION, NON_NEGATIVE, POSITIVE, SHARES, Parametric
 
 T = TypeVar("T")
 
@@ -82,6 +82,14 @@ class Fraction(_Bounded):
         return start * self._factor / (start * self._factor + (1 - start))
 
 
+class _Shares(Positive):
+    """Probabilities along a last axis."""
+
+    def unwrap(self) -> Array:
+        shares = super().unwrap()
+        return shares / jnp.sum(shares, -1, keepdims=True) if shares.ndim else self.start.unwrap()
+
+
 class Relative(Wrapped):
     """start + unit * offset, for an offset of `shape`, whose parts are real if it is complex."""
 
@@ -124,7 +132,7 @@ def trainable(model: Any) -> Any:
     return jax.tree.map(mark, model, is_leaf=lambda node: isinstance(node, Frozen))
 
 
-_BOUNDS = {POSITIVE: Positive, NON_NEGATIVE: Positive, FRACTION: Fraction}
+_BOUNDS = {POSITIVE: Positive, NON_NEGATIVE: Positive, FRACTION: Fraction, SHARES: _Shares}
 
 
 def constrain(model: T) -> T:

@@ -11,9 +11,10 @@ from jax import Array
 
 from jamp import denoisers, likelihoods
 from jamp._engine import PerStep, Status
-from jamp._numerics.arrays import abs2, matmul, times
+from jamp._numerics.arrays import abs2, matmul, setup_probes, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_count, as_floating, as_numbers, replaced
+from jamp._numerics.krylov import gauss_rule
 from jamp.learn._leaves import PACE, Frozen, Positive, Relative, constrain, unwrap
 from jamp.operators import Dense, Factorized, Operator, as_operator
 from jamp.solvers import AMP, VAMP, Solution, solve
@@ -26,8 +27,8 @@ _START_NOISE = 1e-3  # over the power of y
 class Unfolded(eqx.Module):
     """`net(y)` is x after `layers` undamped steps, each with a denoiser of its own."""
 
-    A: Frozen
-    denoiser: PerStep
+    A: Any
+    denoiser: Any
     layers: int = eqx.field(static=True)
     tied: bool = eqx.field(static=True)
     depth: Array | None
@@ -39,7 +40,8 @@ class Unfolded(eqx.Module):
         ):
             raise ValueError("A is not finite: it holds NaN or infinity")
         one = denoisers.Shrinkage() if denoiser is None else denoisers.as_denoiser(denoiser)
-        stacked = constrain(PerStep([one] * self.layers))
+        has_weights = any(map(eqx.is_array, jax.tree.leaves(one)))
+        stacked = constrain(PerStep([one] * self.layers)) if has_weights else one
         if isinstance(one, denoisers.Shrinkage):
             logits = Relative(one.logits, 2 * PACE, (self.layers, len(one.logits)))
             stacked = replaced(stacked, values=replaced(one, logits=logits))
@@ -109,8 +111,16 @@ class _UnfoldedAMP(Unfolded):
             self.backward = change if tied else replaced(self.gain, values=change)
 
 
-def _per_layer(value: float, layers: int) -> PerStep:
-    schedule = PerStep(np.full(layers, value))
+@eqx.filter_jit
+def _stable_gain(A: Operator) -> Array:
+    """ISTA's step of 1 / |A|^2, over AMP's, which is the inverse of the mean eigenvalue."""
+    probe = setup_probes(6, 1, A.input_shape, complex if A.is_complex else float)[0]
+    values, shares = gauss_rule(A.forward, A.adjoint, probe, 20)
+    return jnp.sum(shares * values) / jnp.max(values)
+
+
+def _per_layer(value: Any, layers: int) -> PerStep:
+    schedule = PerStep(jnp.full(layers, value))
     return replaced(schedule, values=Positive(schedule.values))
 
 
@@ -156,6 +166,8 @@ class LISTA(_UnfoldedAMP):
     def __init__(self, A: Any, layers: int, *, tied: bool = True, denoiser: Any = None) -> None:
         soft = denoisers.SoftThreshold(alpha=1.3)
         self._assemble(A, layers, tied, soft if denoiser is None else denoiser)
+        if self.backward is None:
+            self.gain = _per_layer(_stable_gain(unwrap(self.A)), self.layers)
 
     def _model(self, y: Array) -> tuple[Any, Any]:
         return likelihoods.Gaussian(0.0), AMP(
@@ -196,4 +208,6 @@ class LVAMP(Unfolded):
     def _model(self, y: Array) -> tuple[Any, Any]:
         power = jnp.nan_to_num(jnp.mean(abs2(as_floating(y, "y"))), posinf=0)
         noise_var = jax.tree.map(lambda share: share * power.astype(share.dtype), self.noise)
-        return likelihoods.Gaussian(noise_var), VAMP(1.0, exact_variances=self.exact_variances)
+        return likelihoods.Gaussian(noise_var), VAMP(
+            PerStep(np.ones(self.layers)), exact_variances=self.exact_variances
+        )

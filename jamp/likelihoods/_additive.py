@@ -13,7 +13,7 @@ from jax import Array
 from jamp import priors
 from jamp._numerics.arrays import abs2, times
 from jamp._numerics.convert import replaced
-from jamp._parameters import FINITE, NON_NEGATIVE, POSITIVE, numbers_in, parameter
+from jamp._parameters import FINITE, NON_NEGATIVE, POSITIVE, SHARES, numbers_in, parameter
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import observation
 from jamp.likelihoods._base import START_SNR, Likelihood, NoisyInput, measurement, with_noise
@@ -120,7 +120,7 @@ class GaussianMixture(Additive):
     0.01
     """
 
-    weights: Any = parameter(NON_NEGATIVE, per_component=True)
+    weights: Any = parameter(SHARES, per_component=True)
     means: Any = parameter(FINITE, units=1, per_component=True)
     vars: Any = parameter(NON_NEGATIVE, units=2, per_component=True)
     components: int = eqx.field(static=True, kw_only=True)

@@ -14,7 +14,7 @@ from jamp._engine import PerStep
 from jamp._numerics.arrays import Shape, abs2, ratio, safe_sqrt, sum_to, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_shape
-from jamp._parameters import FINITE, NON_NEGATIVE, check_sums_to_one, numbers_in, parameter
+from jamp._parameters import FINITE, SHARES, check_sums_to_one, numbers_in, parameter
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import observation
 from jamp.priors._base import Prior, drawn_dtype, fitted_rate
@@ -41,7 +41,7 @@ class Discrete(Prior):
     """
 
     values: Any = parameter(FINITE, units=1, per_component=True)
-    probs: Any = parameter(NON_NEGATIVE, per_component=True)
+    probs: Any = parameter(SHARES, per_component=True)
     is_sparse: bool = eqx.field(static=True, kw_only=True)
 
     def __init__(self, values: Any, probs: Any = None) -> None:

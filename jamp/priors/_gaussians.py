@@ -17,6 +17,7 @@ from jamp._parameters import (
     FRACTION,
     NON_NEGATIVE,
     POSITIVE,
+    SHARES,
     check_sums_to_one,
     numbers_in,
     parameter,
@@ -121,7 +122,7 @@ class GaussianMixture(Mixture):
     0.964
     """
 
-    weights: Any = parameter(NON_NEGATIVE, per_component=True)
+    weights: Any = parameter(SHARES, per_component=True)
     means: Any = parameter(FINITE, units=1, per_component=True)
     vars: Any = parameter(NON_NEGATIVE, units=2, per_component=True)
     components: int = eqx.field(static=True, kw_only=True)

@@ -65,10 +65,10 @@ class AMP(MessagePassing):
         column = ratio(total(columns), total(jnp.sign(columns)), 1.0)
         floor = resolution(y.dtype)
 
-        p_var = jnp.maximum(column * ratio(total(jnp.sign(columns) * old.var), m), floor)
+        p_var = column * ratio(total(jnp.sign(columns) * old.var), m)
         memory = times(p_var, old.s)
         p = A.forward(old.x) - (memory if self.onsager is None else times(self.onsager, memory))
-        level = jnp.maximum(ratio(energy(y - p), m), floor)
+        p_var, level = jnp.maximum(p_var, floor), jnp.maximum(ratio(energy(y - p), m), floor)
         if problem.prior.is_proximal:  # only this level makes the fixed point minimise its cost
             level = p_var + jnp.mean(problem.likelihood.value("noise_var", y.dtype))
         s, s_var = (

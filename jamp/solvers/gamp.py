@@ -48,8 +48,9 @@ class GAMP(MessagePassing):
     def propose(self, problem: Problem, old: Messages, damping: Array) -> Messages:
         A, bulk = problem.A, problem.survey
 
-        p_var = jnp.maximum(bulk.spread(A, old.var), resolution(old.var.dtype))
+        p_var = bulk.spread(A, old.var)
         p = A.forward(old.x) - times(p_var, old.s)
+        p_var = jnp.maximum(p_var, resolution(p_var.dtype))  # any sooner, and s would never settle
         _, _, s, s_var = problem.observe(p, p_var)
         shift, from_means = bulk.settle_means(s, jnp.maximum(s_var, 0), old.s, old.var)
         p, s = p + shift, s - times(s_var, shift)
