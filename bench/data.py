@@ -1,4 +1,4 @@
-"""Readers for public radar data, from the folder named by JAMP_DATA. See docs/data.md."""
+"""Readers for public data, from the folder named by JAMP_DATA. See docs/data.md."""
 
 import os
 import re
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 from scipy.io import loadmat
 
 FIGURES = Path(__file__).parents[1] / "docs/figures"
@@ -49,3 +50,12 @@ def fmcw_cube() -> np.ndarray:
         part.astype(np.int64).astype(np.int16) for part in (counts.real, counts.imag)
     )
     return real + 1j * imaginary
+
+
+def images(name: str) -> list[np.ndarray]:
+    """Grey pictures from 0 to 255."""
+    return [np.asarray(Image.open(path), np.float32) for path in sorted(folder(name).glob("*.png"))]
+
+
+def shake(number: int) -> np.ndarray:
+    return np.load(folder("levin09") / "levin09.npz")[f"k{number}"]

@@ -23,9 +23,9 @@ def designed(edges: np.ndarray, steps: int = 400) -> jax.Array:
 
     def edges_of(free: jax.Array) -> jax.Array:
         places = jnp.cumsum(jnp.exp(free.at[0].set(-jnp.inf)))
-        return DEVIATION * (places - jnp.mean(places) + free[0])
+        return DEVIATION * (places - places[len(places) // 2] + free[0])
 
-    start = jnp.asarray(np.r_[np.mean(edges) / DEVIATION, np.log(np.diff(edges) / DEVIATION)])
+    start = jnp.asarray(np.r_[np.median(edges) / DEVIATION, np.log(np.diff(edges) / DEVIATION)])
     free = jamp.learn.fit(
         start,
         [None],

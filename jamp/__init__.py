@@ -4,16 +4,31 @@ from jamp import denoisers, ensembles, learn, likelihoods, operators, plot, prio
 from jamp._engine import ConvergenceWarning, PerStep, SolveError, Status
 from jamp._parameters import Learn
 from jamp.evolution import Evolution, state_evolution, threshold
-from jamp.solvers import AMP, GAMP, VAMP, RelaxedBP, Solution, solve
+from jamp.solvers import (
+    ADMM,
+    AMP,
+    GAMP,
+    HQS,
+    RED,
+    VAMP,
+    ProximalGradient,
+    RelaxedBP,
+    Solution,
+    solve,
+)
 
 __all__ = [
+    "ADMM",
     "AMP",
     "GAMP",
+    "HQS",
+    "RED",
     "VAMP",
     "ConvergenceWarning",
     "Evolution",
     "Learn",
     "PerStep",
+    "ProximalGradient",
     "RelaxedBP",
     "Solution",
     "SolveError",

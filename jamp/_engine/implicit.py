@@ -26,8 +26,8 @@ _SETTLING = 4  # steps in which a change may still be on its way through the sta
 
 def differentiated(solver: Solver, problem: Any, start: Any, end: Run, tol: Array) -> Run:
     """`end`, a run from `start` that carries no derivatives, with those of its fixed point."""
-    # A run that failed has none, and one more step from its end could poison a batch's.
-    failed = end.status >= int(Status.DIVERGED)
+    # A run that failed or never began has none, and a step from its end could poison a batch's.
+    failed = (end.status >= int(Status.DIVERGED)) | (end.steps == 0)
     state = select(failed, constant(start), end.state)
     has_arrived = solver.residual(problem, state) < _FAR
     solver, varies = solver.at_rest(state)
@@ -46,7 +46,9 @@ def differentiated(solver: Solver, problem: Any, start: Any, end: Run, tol: Arra
         return offset + (flat - ravel_pytree(jax.tree.map(_as_reals, stepped))[0]) / scale
 
     eps = jnp.finfo(tol.dtype).eps
-    solve = functools.partial(_solve, constant(has_arrived), jnp.clip(tol, 100 * eps, _LOOSEST))
+    solve = functools.partial(
+        _solve, failed, constant(has_arrived), jnp.clip(tol, 100 * eps, _LOOSEST)
+    )
     offset = jax.lax.custom_root(
         displacement,
         jnp.zeros_like(flat),
@@ -110,8 +112,11 @@ class _Relaxation(Solver):
         return jnp.isfinite(energy(state.solution))
 
 
-def _solve(has_arrived: Array, tol: Array, product: Callable[[Array], Array], rhs: Array) -> Array:
+def _solve(
+    is_void: Array, has_arrived: Array, tol: Array, product: Callable[[Array], Array], rhs: Array
+) -> Array:
     """NaN if it fails, as it does at a point that no damping would make stable."""
+    rhs = jnp.where(is_void, 0, rhs)
     unit = jnp.max(jnp.abs(rhs))  # cotangents come in any units
     rhs, solver = ratio(rhs, unit), _Relaxation(product)
     end = run(solver, rhs, solver.init(rhs), steps=_MAX_STEPS, tol=tol, record=lambda _: ())

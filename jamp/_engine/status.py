@@ -8,9 +8,10 @@ class Status(enum.IntEnum):
 
     CONVERGED = 0
     MAX_STEPS = 1
-    UNRELIABLE = 2
-    DIVERGED = 3
-    INVALID_INPUT = 4
+    OSCILLATING = 2
+    UNRELIABLE = 3
+    DIVERGED = 4
+    INVALID_INPUT = 5
 
     @property
     def message(self) -> str:
@@ -23,6 +24,10 @@ _MESSAGES = {
     Status.MAX_STEPS: (
         "The run reached its step cap while the estimate was still moving. Resume it with "
         "init=solution, or raise steps."
+    ),
+    Status.OSCILLATING: (
+        "The run oscillates, so more steps will not settle it. Leave the solver's options out, "
+        "raise its strength, or use a denoiser that does not expand differences."
     ),
     Status.UNRELIABLE: (
         "A does not mix the entries of x as the solver assumes, so x may be far off and var too "

@@ -1,7 +1,31 @@
 """Denoisers: estimates of x from r = x + noise of a known variance."""
 
+from jamp.denoisers._adapters import Flax, NumPy
 from jamp.denoisers._base import Denoiser, Posterior, as_denoiser
+from jamp.denoisers._bm3d import BM3D
 from jamp.denoisers._curve import Shrinkage
+from jamp.denoisers._kernels import Bilateral, NonLocalMeans
+from jamp.denoisers._pretrained import pretrained
+from jamp.denoisers._published import DnCNN, DRUNet
 from jamp.denoisers._threshold import SoftThreshold
+from jamp.denoisers._variation import TotalVariation
+from jamp.denoisers._wavelets import Wavelet, Wiener
 
-__all__ = ["Denoiser", "Posterior", "Shrinkage", "SoftThreshold", "as_denoiser"]
+__all__ = [
+    "BM3D",
+    "Bilateral",
+    "DRUNet",
+    "Denoiser",
+    "DnCNN",
+    "Flax",
+    "NonLocalMeans",
+    "NumPy",
+    "Posterior",
+    "Shrinkage",
+    "SoftThreshold",
+    "TotalVariation",
+    "Wavelet",
+    "Wiener",
+    "as_denoiser",
+    "pretrained",
+]

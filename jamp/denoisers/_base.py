@@ -51,6 +51,8 @@ class Denoiser(eqx.Module):
     """Whether it takes a variance for each entry. Otherwise solvers give it one for all."""
     couples_columns: ClassVar[bool] = False
     """Whether a last axis of y holds one problem, which it sees whole, instead of several."""
+    is_for_images: ClassVar[bool] = False
+    """Whether `solve` runs it in a splitting solver by default, unless A mixes the pixels."""
 
     @property
     def is_proximal(self) -> bool:
@@ -60,6 +62,11 @@ class Denoiser(eqx.Module):
     @abc.abstractmethod
     def __call__(self, r: Array, var: Array) -> Array:
         """The estimate, of r's shape."""
+
+    def in_turn(self, r: Array, var: Array, turn: Array) -> Array:
+        """The estimate in step `turn` of a run that need not settle. A denoiser may vary its grid
+        or orientation, so that its artefacts do not add up."""
+        return self(r, var)
 
     def posterior(self, r: Array, var: Array, *, key: Array | None = None) -> Posterior:
         """The estimate, and a variance from the mean slope dx/dr along one random probe.
@@ -80,14 +87,17 @@ class Denoiser(eqx.Module):
         return Posterior(mean, slope * level, times(1 / level, mean - r), (1 - slope) / level)
 
 
+def checked_estimate(x: Any, r: Array) -> Array:
+    if jnp.shape(x) != r.shape:
+        raise ValueError(f"the denoiser must return r's shape {r.shape}, not {jnp.shape(x)}")
+    return jnp.asarray(x, r.dtype)
+
+
 class _FunctionDenoiser(Denoiser):
     fn: Callable[[Array, Array], Array]
 
     def __call__(self, r: Array, var: Array) -> Array:
-        x = self.fn(r, var)
-        if jnp.shape(x) != r.shape:
-            raise ValueError(f"the denoiser must return r's shape {r.shape}, not {jnp.shape(x)}")
-        return jnp.asarray(x, r.dtype)
+        return checked_estimate(self.fn(r, var), r)
 
 
 def as_denoiser(value: Any) -> Denoiser:

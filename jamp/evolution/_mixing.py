@@ -17,6 +17,7 @@ _LEAST_WEIGHT = 1e-14
 
 class Mixed(NamedTuple):
     r: Noisy  # for a column of unit norm
+    from_residual: Array  # r.var, for a solver that takes it from its residual
     z: Guess  # the last guess of z, which EM refits the likelihood to
     coupling: Array  # this half's part of the free energy per column, for complex x
 
@@ -54,7 +55,8 @@ class MatchedFilter(Mixing):
 
     def mix(self, x: Guess, z: Guess, scores: Scores, power: Array, noise: Array | None) -> Mixed:
         var = 1 / scores.curvature
-        return Mixed(Noisy(scores.gain, scores.power * var * var, var), z, -x.var / var)
+        r = Noisy(scores.gain, scores.power * var * var, var)
+        return Mixed(r, r.noise, z, -x.var / var)
 
     def passed_on(self, denoised: Guess, r: Noisy, power: Array) -> Guess:
         return denoised
@@ -110,7 +112,8 @@ class RidgeSolve(Mixing):
 
         modes = jnp.sum(counts * jnp.log1p(values / weight))
         coupling = modes - jnp.log1p(x.var / r.var) - self.ratio * jnp.log1p(z.var / believed)
-        return Mixed(r, new_z, coupling)
+        residual = miss(x, power) * jnp.sum(shares * left) + noise * (b + spread / b)
+        return Mixed(r, r.var * residual / believed, new_z, coupling)
 
     def passed_on(self, denoised: Guess, r: Noisy, power: Array) -> Guess:
         """Only what the denoiser added to r."""

@@ -109,6 +109,8 @@ def _holds_scale(prior: Any, likelihood: Any) -> Array | None:
 
 
 def _follows_residual(solver: Any, prior: Any, likelihood: Any) -> bool:
-    if prior is None or prior.is_proximal or isinstance(solver, VAMP):
+    if prior is None or prior.is_proximal:
         return False
-    return isinstance(solver, AMP) or not isinstance(prior, Prior) or bool(learned(likelihood))
+    if isinstance(solver, AMP) or not isinstance(prior, Prior):
+        return True
+    return bool(learned(likelihood)) and not isinstance(solver, VAMP)

@@ -21,7 +21,7 @@ from jamp.solvers import AMP, GAMP, VAMP
 from jamp.solvers.em import learned
 
 _STEPS_TO_FIXED_POINT = 4096
-_STEPS_BY_SAMPLING = 256
+_STEPS_BY_SAMPLING = 64
 _LANES = 1  # runs near a threshold take a hundred times as long as the rest
 
 

@@ -44,6 +44,8 @@ def make_question(
     """With `best`, about a solver that knows the truth."""
     is_operator = isinstance(A, Operator)
     entries, is_stacked = (A.input_shape, A.expects_real) if is_operator else ((A.n,), False)
+    if is_operator and not A.is_linear:
+        raise TypeError("state evolution needs a linear A")
     is_complex = A.is_complex and not is_stacked
     dtype = jax.dtypes.canonicalize_dtype(complex if is_complex else float)
     prior, likelihood = as_prior(prior), as_likelihood(likelihood)

@@ -115,11 +115,11 @@ class Recursion(Solver):
         z = mixing.seen(state.x, state.z)
         scores = channel.observe(model, z)
         noise = channel.truth.value("noise_var", channel.dtype) if channel.is_white else None
-        r, z, coupling = mixing.mix(state.x, z, scores, power, noise)
+        r, from_residual, z, coupling = mixing.mix(state.x, z, scores, power, noise)
         if prior is None:
             r, z = r._replace(noise=r.var), z._replace(error=z.var, bias=0 * z.bias)
         elif problem.follows_residual:
-            r = r._replace(var=r.noise)
+            r = r._replace(var=from_residual)
         r = Noisy(r.gain, *(jnp.clip(v, floor / 16, _BLOW_UP**1.5 * power) for v in r[1:]))
         passed, plain, information = signal.denoise(prior, r, problem.columns)
 

@@ -164,10 +164,11 @@ class LISTA(_UnfoldedAMP):
     """
 
     def __init__(self, A: Any, layers: int, *, tied: bool = True, denoiser: Any = None) -> None:
-        soft = denoisers.SoftThreshold(alpha=1.3)
+        A = as_operator(A)
+        gain = 1.0 if A.is_explicit else _stable_gain(A)
+        soft = denoisers.SoftThreshold(alpha=1.3 * gain)
         self._assemble(A, layers, tied, soft if denoiser is None else denoiser)
-        if self.backward is None:
-            self.gain = _per_layer(_stable_gain(unwrap(self.A)), self.layers)
+        self.gain = _per_layer(gain, self.layers)
 
     def _model(self, y: Array) -> tuple[Any, Any]:
         return likelihoods.Gaussian(0.0), AMP(

@@ -107,6 +107,10 @@ class Stack(Operator):
     def expects_real(self) -> bool:
         return any(part.expects_real for part in self.parts)
 
+    @property
+    def is_linear(self) -> bool:
+        return all(part.is_linear for part in self.parts)
+
     def _joined(self, method: str, x: Array) -> Array:
         with jax.numpy_dtype_promotion("standard"):
             return jnp.concatenate([getattr(part, method)(x).ravel() for part in self.parts])

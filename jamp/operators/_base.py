@@ -13,7 +13,7 @@ from jax import Array
 from jamp._numerics.arrays import Shape, complex_dtype, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_floating
-from jamp._numerics.krylov import Product, conjugate_gradient
+from jamp._numerics.krylov import Product, conjugate_gradient, solve_hermitian
 
 _ADJOINT_TOLERANCE = 2e-3
 
@@ -82,6 +82,20 @@ class Operator(eqx.Module):
     @property
     def expects_real(self) -> bool:
         """Whether x is real by default, although the operator is complex."""
+        return False
+
+    @property
+    def is_linear(self) -> bool:
+        return True
+
+    @property
+    def is_local(self) -> bool:
+        """Whether each measurement sees one neighbourhood of x, as under a blur."""
+        return False
+
+    @property
+    def is_periodic(self) -> bool:
+        """Whether A A^H commutes with circular shifts, which makes `ridge` one pair of FFTs."""
         return False
 
     def squared(self, v: Array) -> Array:
@@ -160,7 +174,18 @@ class Operator(eqx.Module):
     def invert_gram(self, gram: Product, weight: Any, rhs: Array) -> Array | None:
         """Solve gram(v) = rhs, for the smaller of A A^H and A^H A plus `weight`, if structure
         gives that exactly."""
-        return times(1 / (1 + weight), rhs) if self.has_orthonormal_rows else None
+        if self.has_orthonormal_rows:
+            return times(1 / (1 + weight), rhs)
+        if not self.is_periodic:
+            return None
+        impulse = jnp.zeros_like(rhs).at[(0,) * rhs.ndim].set(1)
+        spectrum = jax.lax.stop_gradient(jnp.maximum(jnp.fft.fftn(gram(impulse)).real, weight))
+
+        def inverse(b: Array) -> Array:
+            x = jnp.fft.ifftn(times(1 / spectrum, jnp.fft.fftn(b)))
+            return x if jnp.iscomplexobj(b) else x.real
+
+        return solve_hermitian(gram, rhs, inverse)
 
 
 def require_true_adjoint(A: Operator) -> None:
@@ -221,6 +246,10 @@ class Wrapper(Operator):
     @property
     def has_flat_entries(self) -> bool:
         return self.inner.has_flat_entries
+
+    @property
+    def is_linear(self) -> bool:
+        return self.inner.is_linear
 
     def forward(self, x: Array) -> Array:
         return self.inner.forward(x)
@@ -299,6 +328,18 @@ class _Product(Operator):
     @property
     def expects_real(self) -> bool:
         return self.inner.expects_real or (self.outer.expects_real and not self.inner.is_complex)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.outer.is_linear and self.inner.is_linear
+
+    @property
+    def is_local(self) -> bool:
+        return self.outer.is_local or self.inner.is_local
+
+    @property
+    def is_periodic(self) -> bool:
+        return self.outer.is_periodic and self.inner.is_periodic
 
     def forward(self, x: Array) -> Array:
         return self.outer.forward(self.inner.forward(x))

@@ -1,5 +1,6 @@
 """Operators that store their entries."""
 
+import math
 from typing import Any
 
 import equinox as eqx
@@ -11,7 +12,7 @@ from jax import Array
 
 from jamp._numerics.arrays import Shape, abs2, complex_dtype, matmul, times
 from jamp._numerics.batching import is_traced
-from jamp._numerics.convert import as_floating, as_numbers, floating_dtype
+from jamp._numerics.convert import as_floating, as_numbers, as_shape, floating_dtype
 from jamp.operators._base import Operator
 from jamp.operators._function import from_lineax
 
@@ -40,21 +41,25 @@ class _Matrix(Operator):
 
 
 class Dense(_Matrix):
-    """z = matrix @ x, for a matrix of shape (M, N).
+    """z = matrix @ x, for a matrix of shape (M, N). With `shape`, x is an image, flattened.
 
     >>> (Dense([[1, 2], [3, 4]]).H @ [1, 0]).tolist()
     [1.0, 2.0]
     """
 
     matrix: Array
+    size: Shape | None = eqx.field(static=True)
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: Any, shape: Any = None) -> None:
         self.matrix = as_floating(matrix, "A")
         _check_matrix_shape(self.matrix.shape)
+        self.size = None if shape is None else as_shape(shape, "shape")
+        if math.prod(self.input_shape) != self.matrix.shape[1]:
+            raise ValueError(f"shape is {self.size}, but A has {self.matrix.shape[1]} columns")
 
     @property
     def input_shape(self) -> Shape:
-        return self.matrix.shape[1:]
+        return self.size or self.matrix.shape[1:]
 
     @property
     def output_shape(self) -> Shape:
@@ -72,6 +77,7 @@ class Dense(_Matrix):
         return v.astype(complex_dtype(v.dtype)) if self.is_complex else v
 
     def forward(self, x: Array) -> Array:
+        x = x.ravel()
         if self._as_real_pair(x):
             return jax.lax.complex(*matmul(self.matrix, jnp.stack([x.real, x.imag], 1)).T)
         return matmul(self.matrix, self._promoted(x))
@@ -79,15 +85,18 @@ class Dense(_Matrix):
     def adjoint(self, y: Array) -> Array:
         # y @ A, because inside a loop A.T @ y is up to 15 times slower.
         if self._as_real_pair(y):
-            return jax.lax.complex(*matmul(jnp.stack([y.real, y.imag]), self.matrix))
-        return matmul(self._promoted(y).conj(), self.matrix).conj()
+            x = jax.lax.complex(*matmul(jnp.stack([y.real, y.imag]), self.matrix))
+        else:
+            x = matmul(self._promoted(y).conj(), self.matrix).conj()
+        return x.reshape(self.input_shape)
 
     def squared(self, v: Array) -> Array:
-        return jnp.sum(_weighted_squares(v[None, :], self.matrix), axis=1)
+        return jnp.sum(_weighted_squares(v.reshape(1, -1), self.matrix), axis=1)
 
     def squared_adjoint(self, v: Array) -> Array:
         on_cpu = _column_sums if self.matrix.size <= _SUMMED_AT_ONCE else _column_sums_by_rows
-        return jax.lax.platform_dependent(v, self.matrix, cpu=on_cpu, default=_column_sums)
+        sums = jax.lax.platform_dependent(v, self.matrix, cpu=on_cpu, default=_column_sums)
+        return sums.reshape(self.input_shape)
 
 
 def _column_sums(weights: Array, matrix: Array) -> Array:
@@ -177,7 +186,7 @@ def as_operator(A: Any) -> Operator:
 
 def as_sparse(A: Any) -> Operator:
     """Like `as_operator`, but keeping only the non-zeros of a matrix whose entries are known."""
-    A = A.matrix if isinstance(A, Dense) else A
+    A = A.matrix if isinstance(A, Dense) and A.size is None else A
     if scipy.sparse.issparse(A):
         return Sparse(A)
     if isinstance(A, Operator) or callable(A) or is_traced(A):

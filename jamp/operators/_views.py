@@ -1,6 +1,7 @@
 """The forms in which solvers see a user's operator."""
 
 import math
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -8,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jamp._numerics.arrays import Shape, times
+from jamp._numerics.krylov import Product
 from jamp.operators._base import Wrapper
 
 
@@ -33,6 +35,19 @@ class Weighted(Wrapper):
 
     def adjoint(self, y: Array) -> Array:
         return _weigh(self.columns, self.inner.adjoint(_weigh(self.rows, y)))
+
+    def invert_gram(self, gram: Product, weight: Any, rhs: Array) -> Array | None:
+        if self.orthonormal or self.rows.ndim or self.columns.ndim:
+            return super().invert_gram(gram, weight, rhs)
+        gain = self.rows * self.columns
+        inverse = 1 / jnp.where(gain > 0, gain, 1)
+
+        def plain(v: Array) -> Array:
+            return times(inverse, times(inverse, v))
+
+        return self.inner.invert_gram(
+            lambda v: plain(gram(v)), plain(jnp.asarray(weight, gain.dtype)), plain(rhs)
+        )
 
     def squared(self, v: Array) -> Array:
         return _weigh(self.rows**2, self.inner.squared(_weigh(self.columns**2, v)))

@@ -5,6 +5,18 @@ from jamp.solvers._solve import solve
 from jamp.solvers.amp import AMP
 from jamp.solvers.gamp import GAMP
 from jamp.solvers.relaxed_bp import RelaxedBP
+from jamp.solvers.splitting import ADMM, HQS, RED, ProximalGradient
 from jamp.solvers.vamp import VAMP
 
-__all__ = ["AMP", "GAMP", "VAMP", "RelaxedBP", "Solution", "solve"]
+__all__ = [
+    "ADMM",
+    "AMP",
+    "GAMP",
+    "HQS",
+    "RED",
+    "VAMP",
+    "ProximalGradient",
+    "RelaxedBP",
+    "Solution",
+    "solve",
+]

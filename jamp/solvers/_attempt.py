@@ -22,7 +22,6 @@ from jamp.solvers._problem import Problem
 from jamp.solvers._request import Request
 from jamp.solvers._solution import Checkpoint, History, Solution
 from jamp.solvers.em import EM, Tuned, filled
-from jamp.solvers.vamp import VAMP
 
 
 class Settings(NamedTuple):
@@ -75,7 +74,7 @@ def _attempt(
     solver: MessagePassing, request: Request, settings: Settings, enabled: Array | None
 ) -> Solution:
     problem, valid = pose(request)
-    problem = solver.prepare(problem)
+    problem = replaced(solver.prepare(problem), needs_rest=settings.implicit)
     state, valid_start = _first_state(EM(solver), problem, request.start)
     valid &= valid_start
 
@@ -101,10 +100,14 @@ def _attempt(
         progress=settings.progress,
         lanes=solver.lanes(problem),
     )
-    result = result._replace(status=jnp.where(valid, result.status, int(Status.INVALID_INPUT)))
+    status = result.status
+    planned = int(Status.MAX_STEPS if solver.planned_steps is None else Status.CONVERGED)
+    ending = jnp.where(solver.oscillates(result.state.messages), int(Status.OSCILLATING), planned)
+    status = jnp.where(status == int(Status.MAX_STEPS), ending.astype(status.dtype), status)
+    result = result._replace(status=jnp.where(valid, status, int(Status.INVALID_INPUT)))
     if settings.implicit:
         result = differentiated(EM(solver), problem, state, result, constant(settings.tol))
-    return finish(request, problem, result, settings.must_settle, isinstance(solver, VAMP))
+    return finish(request, problem, result, settings.must_settle, solver)
 
 
 def _audited(request: Request, solution: Solution) -> Solution:

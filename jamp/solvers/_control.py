@@ -84,6 +84,10 @@ class Control(NamedTuple):
         return self.last.reach < _BLOW_UP * self.first_reach
 
     @property
+    def is_struggling(self) -> Array:
+        return self.last.distance > _STRUGGLE
+
+    @property
     def is_closing_in(self) -> Array:
         """Whether the run contracts so fast that the rest of its way is about one more step."""
         return (self.streak == _STREAK) & (self.stalls == 0)

@@ -14,11 +14,12 @@ from jamp._parameters import rescale, rescale_values
 from jamp.operators._views import Weighted, split_parts
 from jamp.priors import Prior
 from jamp.solvers import _gauge
-from jamp.solvers._messages import Messages
+from jamp.solvers._messages import MessagePassing, Messages
 from jamp.solvers._problem import Problem, Units, unscheduled
 from jamp.solvers._request import Request
 from jamp.solvers._solution import Checkpoint, Solution
 from jamp.solvers.em import Tuned, filled
+from jamp.solvers.vamp import VAMP
 
 _RUNAWAY = 100.0
 
@@ -52,7 +53,7 @@ def _is_lost(unsettled: Array, problem: Problem, z: Array, s: Array, s_var: Arra
 
 
 def finish(
-    request: Request, problem: Problem, result: Run, must_settle: bool, used_vamp: bool
+    request: Request, problem: Problem, result: Run, must_settle: bool, solver: MessagePassing
 ) -> Solution:
     """The solution, whose prior and likelihood are still only the learned values, by name."""
     state, status, last = result.state, result.status, jnp.maximum(result.steps - 1, 0)
@@ -82,7 +83,7 @@ def finish(
         )
     estimates = {
         "x": x,
-        "var": rescale(var, units.x, 2),
+        "var": rescale(var, units.x, 2) if solver.has_variance else None,
         "z": z,
         "r": times(units.x, messages.r),
         "r_var": jnp.minimum(rescale(messages.r_var, units.x, 2), jnp.finfo(x.dtype).max),
@@ -96,6 +97,6 @@ def finish(
         status=status,
         steps=result.steps,
         history=result.history,
-        used_vamp=jnp.array(used_vamp),
+        used_vamp=jnp.array(isinstance(solver, VAMP)),
         checkpoint=Checkpoint(state.messages, units),
     )

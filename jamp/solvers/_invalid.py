@@ -53,9 +53,13 @@ def invalid_input(request: Request) -> str:
         return "mask leaves no measurement: True means observed"
     if not all(np.all(np.isfinite(leaf)) for leaf in jax.tree.leaves(request.start)):
         return f"init is not finite: it holds {too_large}"
-    if not np.all(np.isfinite(request.A @ np.ones(request.A.input_shape))):
+    if not np.all(
+        np.isfinite(request.A @ np.full(request.A.input_shape, float(request.A.is_linear)))
+    ):
         return f"A is not finite: it holds {too_large}"
     for name, model in (("prior", request.prior), ("likelihood", request.likelihood)):
         if not is_valid(model):
             return f"a parameter of the {name} is outside its range in {y.dtype}"
+    if not request.A.is_linear:
+        return "Nonlinear's fn is not finite, or has no slope, where the run starts: give an init"
     return f"A is zero wherever y is observed, or too small for {y.dtype}: y says nothing about x"

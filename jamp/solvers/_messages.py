@@ -1,7 +1,7 @@
 """What AMP, GAMP and VAMP share: their state, step-size control and stopping measures."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -22,7 +22,7 @@ from jamp._numerics.arrays import (
 )
 from jamp._numerics.batching import constant, is_traced, select
 from jamp._numerics.convert import as_numbers, replaced
-from jamp._parameters import numbers_in
+from jamp._parameters import Values, numbers_in
 from jamp.likelihoods import Gaussian
 from jamp.likelihoods._labels import Labelled
 from jamp.priors import Prior
@@ -71,6 +71,10 @@ class Messages(NamedTuple):
         )
 
 
+VARIABLES = Messages._make(name != "control" for name in Messages._fields)
+"""The messages that a fixed point is made of."""
+
+
 class Trial(NamedTuple):
     accepted: Messages
     rejected: Messages
@@ -97,6 +101,7 @@ class MessagePassing(Solver):
     """A solver that alternates between A and a denoiser. A subclass writes `propose`."""
 
     damping: eqx.AbstractVar[Any]
+    has_variance: ClassVar[bool] = True
 
     @abc.abstractmethod
     def survey(self, problem: Problem) -> Any:
@@ -105,6 +110,15 @@ class MessagePassing(Solver):
     @abc.abstractmethod
     def propose(self, problem: Problem, old: Messages, damping: Array) -> Messages:
         """One step of the algorithm, up to r. `trial` then denoises it, all columns together."""
+
+    def planned(self, request: Any, steps: int | None) -> "MessagePassing":
+        """With the choices made that depend on the request and the number of steps."""
+        return self
+
+    @property
+    def planned_steps(self) -> int | None:
+        """The number of steps, if a run ends by plan and not at a fixed point."""
+        return None
 
     def signal_power(self, problem: Problem, z: Array) -> Array:
         """The mean square of a white x whose image is as large as z."""
@@ -165,18 +179,28 @@ class MessagePassing(Solver):
         p, p_var = jnp.zeros_like(problem.y), jnp.full(problem.y.shape, UNINFORMED, r_var.dtype)
         return Messages(x, var, x, r_var, x, var, p, p_var, p, 0 * p_var, None)
 
+    def proposed(self, problem: Problem, old: Messages, damping: Array) -> Messages:
+        def one_column(problem: Problem, own: Messages) -> Messages:
+            new = self.propose(problem, own._replace(control=old.control), damping)
+            return new._replace(control=None)
+
+        return problem.each_column(one_column, old._replace(control=None))
+
+    def refitted(self, problem: Problem, new: Messages, names: tuple[str, ...]) -> Values:
+        """The likelihood's learned parameters, after a step on one column."""
+        seen = problem.for_likelihood(new.p, new.p_var)
+        return problem.likelihood.em_update(*seen, problem.seen, names)
+
+    def oscillates(self, state: Messages) -> Array | bool:
+        """Whether a run that has not settled never will. Adaptive damping rules that out."""
+        return False
+
     def trial(self, problem: Problem, old: Messages) -> Trial:
         """A step, before it is kept or taken back."""
         control, adaptive = old.control, self.damping is None
         damping = control.damping if adaptive else jnp.asarray(self.damping, old.var.dtype)
         damping = jnp.where(control.steps == 0, 1, damping)  # there is nothing to blend with yet
-
-        def propose(problem: Problem, old: Messages) -> Messages:
-            return self.propose(problem, old._replace(control=control), damping)._replace(
-                control=None
-            )
-
-        new = problem.each_column(propose, old._replace(control=None))
+        new = self.proposed(problem, old, damping)
         x, var = problem.denoise(new.r, new.r_var)
         new = new._replace(x=x, var=var)
         if problem.holds_scale is not None:
@@ -185,8 +209,11 @@ class MessagePassing(Solver):
             factor = jnp.where(problem.holds_scale, factor, 1)
             new = new.rescaled(factor, factor)
         step = Step.measure(old, new, damping)
+        after = control.after(step, jax.lax.stop_gradient(damping))
+        if problem.needs_rest:  # without noise, x is exact while its variance still falls
+            after = after.unsettled(step.level < (1 - 0.03 * damping) * control.last.level)
         return Trial(
-            accepted=new._replace(control=control.after(step, jax.lax.stop_gradient(damping))),
+            accepted=new._replace(control=after),
             rejected=old._replace(control=control.retry()),
             keep=control.accepts(step) if adaptive else jnp.array(True),
             damping=damping,
@@ -204,5 +231,4 @@ class MessagePassing(Solver):
 
     def at_rest(self, state: Messages) -> tuple["MessagePassing", Any]:
         damping = state.control.ceiling if self.damping is None else constant(self.damping)
-        variables = Messages._make(name != "control" for name in Messages._fields)
-        return replaced(self, damping=damping), variables
+        return replaced(self, damping=damping), VARIABLES

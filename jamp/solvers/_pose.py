@@ -14,11 +14,13 @@ from jamp._numerics.convert import replaced
 from jamp._parameters import Parametric
 from jamp.likelihoods._base import START_SNR
 from jamp.likelihoods._labels import Labelled
+from jamp.operators._nonlinear import InUnits, Linearised
 from jamp.operators._survey import outline
 from jamp.operators._views import RealInput, Weighted, split_parts
 from jamp.solvers._columns import over_columns, stacked
 from jamp.solvers._problem import Problem, Units, changed, declares_units, is_valid, unscheduled
 from jamp.solvers._request import Request, full_mask
+from jamp.solvers._solution import Checkpoint
 
 _NOISELESS_WEIGHT = 1e4
 
@@ -49,6 +51,15 @@ def _normalised(stand_in: Array, prior: Any, likelihood: Any, gain: Array) -> tu
         guess = jnp.where(x > 0, gain * x.astype(size.dtype), z.astype(size.dtype))
         size = jnp.where(likelihood.fixes_scale(), size, guess)
     return stand_in, jnp.where(size > 0, size, gain)
+
+
+def _first_point(request: Request) -> Array:
+    start = request.start
+    if isinstance(start, Checkpoint):
+        start = times(start.units.x, start.messages.x)
+    if start is None:
+        return jnp.zeros(request.A.input_shape, request.x_dtype)
+    return jax.lax.stop_gradient(jnp.mean(start, -1) if request.coupled else start)
 
 
 def pose(request: Request) -> tuple[Problem, Array]:
@@ -89,7 +100,10 @@ def pose(request: Request) -> tuple[Problem, Array]:
         A, mask = RealInput(A), None if mask is None else jnp.stack([mask] * 2)
         y, seen = (y, seen) if is_stacked else (split_parts(y), jnp.stack([seen] * 2))
 
-    row_norms, gain = outline(A, request.x_dtype)
+    around = None if A.is_linear else _first_point(request)
+    row_norms, gain = outline(A if around is None else Linearised(A, around), request.x_dtype)
+    if around is not None:  # a slope of 0 here says nothing about elsewhere
+        row_norms = jnp.maximum(row_norms, jnp.finfo(gain.dtype).eps)
     observed = row_norms > 0 if mask is None else mask & (row_norms > 0)
     seen &= widened(jnp.any(observed, axis=0) if is_stacked else observed)
     valid &= jnp.all(jnp.any(seen.reshape(-1, *columns), axis=0))
@@ -109,6 +123,8 @@ def pose(request: Request) -> tuple[Problem, Array]:
     stand_in = split_parts(stand_in) if is_stacked else stand_in
     stand_in, z_unit = _normalised(stand_in, unscheduled(prior), unscheduled(likelihood), gain)
     units = Units(z_unit / gain, z_unit)
+    if around is not None:
+        operator, around = replaced(operator, inner=InUnits(A, units.x)), around / units.x
     has_units = unscheduled(likelihood).y_has_units and declares_units(likelihood)
     problem = Problem(
         A=operator,
@@ -124,5 +140,6 @@ def pose(request: Request) -> tuple[Problem, Array]:
         is_white=request.is_white,
         is_stacked=is_stacked,
         is_coupled=bool(columns),
+        around=around,
     )
     return problem, valid

@@ -44,8 +44,10 @@ class Problem(eqx.Module):
     is_white: bool = eqx.field(static=True)  # y = A x + Gaussian noise of one variance
     is_stacked: bool = eqx.field(static=True)  # `data` is complex, and A x its two real parts
     is_coupled: bool = eqx.field(static=True)  # see `each_column`
+    around: Array | None = None  # where a nonlinear A was measured
     survey: Any = None  # what the solver's `prepare` found out about A
     holds_scale: Array | None = None  # whether each step must keep the power of A x
+    needs_rest: bool = eqx.field(default=False, static=True)  # of the variances too, not only x
     learns_noise: bool = eqx.field(default=False, static=True)
 
     @property
@@ -87,11 +89,19 @@ class Problem(eqx.Module):
         unit = self.likelihood_unit
         return self.data, times(unit, p), var * unit * unit
 
+    def _for_denoiser(self, r: Array, var: Array) -> tuple[Array, Array]:
+        r, level = self.for_prior(r, var)
+        return r, level if self.prior.is_separable else 1 / jnp.mean(1 / level)
+
+    def estimate(self, r: Array, var: Array, turn: Array | None) -> Array:
+        """The mean alone, which spares a denoiser its probe. See `Denoiser.in_turn`."""
+        seen = self._for_denoiser(r, var)
+        x = self.prior(*seen) if turn is None else self.prior.in_turn(*seen, turn)
+        return times(1 / self.prior_unit, x)
+
     def denoise(self, r: Array, var: Array) -> tuple[Array, Array]:
         """The mean and variance of x given r = x + N(0, var)."""
-        r, level = self.for_prior(r, var)
-        if not self.prior.is_separable:
-            level = 1 / jnp.mean(1 / level)
+        r, level = self._for_denoiser(r, var)
         # One key for the run: with a fresh probe each step it would never settle.
         posterior, inverse = self.prior.posterior(r, level, key=self.key), 1 / self.prior_unit
         return times(inverse, posterior.mean), posterior.var * inverse * inverse

@@ -34,8 +34,9 @@ class Solution(eqx.Module):
 
     x: Array
     """The posterior mean; NaN if the run failed."""
-    var: Array
-    """The posterior variance of each entry. Its sum estimates |x - truth|^2."""
+    var: Array | None
+    """The posterior variance of each entry. Its sum estimates |x - truth|^2. The splitting solvers
+    have none."""
     z: Array
     """A x, also for measurements that a mask left out."""
     r: Array

@@ -16,7 +16,7 @@ from jamp._numerics.convert import as_count, as_numbers, replaced
 from jamp.operators._matrices import as_sparse
 from jamp.solvers._attempt import Settings
 from jamp.solvers._columns import across_columns
-from jamp.solvers._default import run_solvers
+from jamp.solvers._default import for_images, run_solvers
 from jamp.solvers._invalid import invalid_input, require_in_range
 from jamp.solvers._messages import MessagePassing
 from jamp.solvers._problem import unscheduled
@@ -54,7 +54,8 @@ def solve(
         prior: A prior, a denoiser, or a function `(r, var) -> x`. By default a learned spike plus
             Gaussian mixture. Parameters left out are learned.
         likelihood: By default Gaussian noise of a learned variance.
-        solver: By default GAMP where A allows it, and VAMP where not.
+        solver: By default GAMP where A allows it, and VAMP where not. For an image denoiser,
+            HQS or ADMM, unless A mixes the pixels.
         mask: True for each measurement to use. A masked array as `y` does the same.
         dtype: `float` or `complex`, for x. By default complex if A or y is.
         steps: A cap on the steps; with `PerStep`, by default its length.
@@ -82,6 +83,11 @@ def solve(
     A = as_sparse(A) if isinstance(solver, RelaxedBP) else A
     request = make_request(A, y, prior, likelihood, mask, dtype, key, init)
     require_in_range(request)
+    solver = for_images(request) if solver is None else solver
+    if solver is not None:
+        solver = solver.planned(request, None if steps is None else as_count(steps, "steps"))
+        if solver.has_variance and not request.A.is_linear:
+            raise TypeError("a Nonlinear A needs ADMM, HQS, RED or ProximalGradient as its solver")
     settings = _settings(request, solver, steps, tol, save, progress, gradient == "implicit")
 
     # Outside a trace, a fallback compiles only if it is needed. Inside one, all compile as one.
@@ -106,10 +112,11 @@ def _settings(
     request: Request, solver: Any, steps: Any, tol: Any, save: Any, progress: bool, implicit: bool
 ) -> Settings:
     scheduled = schedule_length((solver, request.prior, request.likelihood))
+    scheduled = scheduled or (solver and solver.planned_steps)
     if implicit and scheduled:
         raise ValueError(
-            'gradient="implicit" needs a fixed point, and a run with PerStep has none: use '
-            'gradient="unroll"'
+            'gradient="implicit" needs a fixed point, and a run with PerStep or a falling schedule '
+            'has none: use gradient="unroll", or a solver with schedule="constant"'
         )
     cap = scheduled or DEFAULT_STEPS if steps is None else as_count(steps, "steps")
     resumes = isinstance(request.start, Checkpoint)
@@ -138,7 +145,9 @@ def _report(status: Status, request: Request, settings: Settings) -> None:
         raise ValueError(invalid_input(request))
     if status is Status.DIVERGED:
         raise SolveError(status.message)
-    if status is Status.UNRELIABLE or (status is Status.MAX_STEPS and settings.must_settle):
+    if status in (Status.UNRELIABLE, Status.OSCILLATING) or (
+        status is Status.MAX_STEPS and settings.must_settle
+    ):
         warnings.warn(status.message, ConvergenceWarning, stacklevel=3)
 
 

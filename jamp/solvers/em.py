@@ -91,13 +91,12 @@ class EM(Solver):
         trial = self.inner.trial(tuned, state.messages)
         new = trial.accepted
 
-        def refit_likelihood(one: Problem, p: Array, p_var: Array) -> Values:
-            return one.likelihood.em_update(*one.for_likelihood(p, p_var), one.seen, names)
-
         if prior:
             prior = tuned.prior.em_update(*tuned.for_prior(new.r, new.r_var), tuple(prior))
         if names := tuple(likelihood):
-            likelihood = tuned.each_column(refit_likelihood, new.p, new.p_var)
+            likelihood = tuned.each_column(
+                lambda one, own: self.inner.refitted(one, own, names), new._replace(control=None)
+            )
         if (gain := self.inner.white_gain(problem)) is not None:
             prior, likelihood = divide_floor(tuned, prior, likelihood, gain)
         if stretch is not None and not likelihood:

@@ -58,7 +58,7 @@ class RelaxedBP(MessagePassing):
         A, matrix = problem.A, problem.A.inner
         if isinstance(matrix, Sparse):
             values, rows, columns = matrix.values, matrix.rows, matrix.columns
-        elif isinstance(matrix, Dense):
+        elif isinstance(matrix, Dense) and matrix.size is None:
             values, (rows, columns) = matrix.matrix.ravel(), jnp.indices(A.shape).reshape(2, -1)
         else:
             raise TypeError("RelaxedBP needs A as a matrix, and complex x if A or y is complex")

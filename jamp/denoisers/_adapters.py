@@ -1,0 +1,67 @@
+"""Denoisers written for NumPy or flax."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jamp.denoisers._base import Denoiser, checked_estimate, observation
+
+
+class NumPy(Denoiser):
+    """`fn(r, var) -> x` on NumPy arrays, through a callback to the host; var is one number.
+
+    It runs under `jit`, and under `vmap` one lane after another. It has no derivative. With
+    `channels`, it gets all columns of y at once, as a last axis.
+
+    >>> NumPy(lambda r, var: np.clip(r, 0, None))(jnp.array([-1.0, 2.0]), 1.0).tolist()
+    [0.0, 2.0]
+    """
+
+    is_for_images: ClassVar[bool] = True
+
+    fn: Callable[[np.ndarray, float], Any] = eqx.field(static=True)
+    channels: bool = eqx.field(default=False, static=True, kw_only=True)
+
+    @property
+    def couples_columns(self) -> bool:  # type: ignore[override]
+        return self.channels
+
+    def __call__(self, r: Array, var: Array) -> Array:
+        r, var = observation(r, var)
+
+        def on_host(r: Any, var: Any) -> np.ndarray:
+            return np.asarray(self.fn(np.array(r), float(var)), r.dtype)
+
+        like = jax.ShapeDtypeStruct(r.shape, r.dtype)
+        return jax.pure_callback(on_host, like, r, jnp.mean(var), vmap_method="sequential")
+
+
+class Flax(Denoiser):
+    """x = `module.apply(params, r, var)`, for a flax.linen module and its variables.
+
+    An nnx model comes as `Flax(*nnx.split(model))`. A module whose call takes r alone needs
+    `blind=True`. `channels` is as in `NumPy`. Gradients and `learn.fit` reach `params`.
+    """
+
+    is_for_images: ClassVar[bool] = True
+
+    module: Any = eqx.field(static=True)
+    params: Any
+    blind: bool = eqx.field(default=False, static=True, kw_only=True)
+    channels: bool = eqx.field(default=False, static=True, kw_only=True)
+
+    @property
+    def couples_columns(self) -> bool:  # type: ignore[override]
+        return self.channels
+
+    def __call__(self, r: Array, var: Array) -> Array:
+        r, var = observation(r, var)
+        inputs = (r,) if self.blind else (r, jnp.mean(var))
+        if hasattr(self.module, "init"):
+            return checked_estimate(self.module.apply(self.params, *inputs), r)
+        return checked_estimate(self.module.apply(self.params)(*inputs)[0], r)
