@@ -59,7 +59,7 @@ def loss(network: UNet, batch: tuple[jax.Array, jax.Array], key: jax.Array) -> j
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path)
-    parser.add_argument("--steps", type=int, default=32_000)
+    parser.add_argument("--steps", type=int, default=31_000)
     arguments = parser.parse_args()
     steps = arguments.steps
     rate = optax.join_schedules(

@@ -61,6 +61,11 @@ def test_the_lasso_is_scikit_learns(solver):
     assert solution.converged
     assert solution.var is None
     assert distance(solution.x, expected.coef_) < 1e-3
+    void = jamp.solve(
+        p.A, p.y, denoisers.SoftThreshold(weight=1e5), likelihoods.Gaussian(1e-3), solver
+    )
+    assert void.converged
+    assert not void.x.any()
 
 
 @pytest.mark.parametrize("penalty", [denoisers.TotalVariation(0.1), denoisers.Wavelet(0.1)])

@@ -3,25 +3,21 @@
 import math
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jamp._engine import Status, schedule_length
 from jamp._numerics.batching import is_traced, replace_if
-from jamp.operators import Factorized, Operator
+from jamp.operators import Factorized
 from jamp.operators._matrices import SMALL
 from jamp.priors import Gaussian, Prior
 from jamp.solvers._attempt import Settings, attempt, audited
-from jamp.solvers._calibrate import is_blur
 from jamp.solvers._messages import MessagePassing, Messages
 from jamp.solvers._problem import Problem, unscheduled
 from jamp.solvers._request import Request
 from jamp.solvers._solution import Solution
 from jamp.solvers.gamp import GAMP
 from jamp.solvers.relaxed_bp import RelaxedBP
-from jamp.solvers.splitting import ADMM, HQS
 from jamp.solvers.vamp import VAMP
 
 _TINY = 2**14  # entries of A under which no test could tell iid from not, and VAMP is cheap
@@ -101,35 +97,6 @@ def _robust(request: Request, settings: Settings, enabled: Array | None = None) 
         return replace_if(wanting & no_worse, lambda: entrywise, pooled)
 
     return replace_if(wanting, last_resort, pooled)
-
-
-def for_images(request: Request) -> MessagePassing | None:
-    """The solver for a denoiser that message passing would not serve; else None."""
-    A, prior = request.A, unscheduled(request.prior)
-    if not A.is_linear:
-        return ADMM()
-    if not (prior.is_for_images or (A.is_local and not isinstance(prior, Prior))):
-        return None
-    if prior.is_proximal:
-        return ADMM()
-    return None if _mixes(A) else HQS() if is_blur(A) else ADMM()
-
-
-def _mixes(A: Operator) -> bool:
-    """Whether A spreads both a flat image and a point as it does noise. A matrix that is traced
-    is taken to."""
-    noise = np.random.default_rng(0).standard_normal(A.input_shape)
-    with jax.ensure_compile_time_eval():
-        images = [
-            A.forward(jnp.asarray(x, float))
-            for x in (noise, np.ones_like(noise), noise == noise.max())
-        ]
-    if is_traced(images):
-        return A.is_explicit
-    usual, flat, point = (np.abs(np.asarray(v, complex)) ** 2 for v in images)
-    is_even = usual.sum() / 2 < flat.sum() < 2 * usual.sum()
-    is_spread = point.sum() ** 2 > 0.1 * point.size * np.sum(point**2)
-    return bool((is_even or A.is_explicit) and is_spread and not A.is_local)
 
 
 def run_solvers(solver: MessagePassing | None, request: Request, settings: Settings) -> Solution:

@@ -16,7 +16,8 @@ from jamp._numerics.convert import as_count, as_numbers, replaced
 from jamp.operators._matrices import as_sparse
 from jamp.solvers._attempt import Settings
 from jamp.solvers._columns import across_columns
-from jamp.solvers._default import for_images, run_solvers
+from jamp.solvers._default import run_solvers
+from jamp.solvers._image_default import for_images
 from jamp.solvers._invalid import invalid_input, require_in_range
 from jamp.solvers._messages import MessagePassing
 from jamp.solvers._problem import unscheduled

@@ -239,7 +239,8 @@ class Splitting(MessagePassing):
     def oscillates(self, state: Messages) -> Array:
         control = state.control
         if self.length is not None:  # it moves with its level to the end, but by less than that
-            return (control.last.distance > 4) & (control.steps > 3)
+            is_growing = control.last.residual > 1.1 * control.least_residual
+            return (control.last.distance > 4) & is_growing
         return (control.stalls >= jnp.maximum(control.steps // 4, 5)) & control.is_struggling
 
     def at_rest(self, state: Messages) -> tuple["Splitting", Any]:

@@ -32,7 +32,7 @@ class HQS(Splitting):
     """
 
     # Under 1/4, a data step can leave more noise at some frequency than the denoiser is told.
-    default_strength: ClassVar[float] = 0.27
+    default_strength: ClassVar[float] = 0.25
 
     def __init__(self, strength: Any = None, **schedule: Any) -> None:
         super().__init__(strength, **schedule)
@@ -78,7 +78,7 @@ class ADMM(Splitting):
         if not self._balances(problem):
             return new._replace(x=x)
         # Wohlberg, ADMM penalty parameter selection by residual balancing, 2017.
-        u, size = new.r - x, energy(x - jnp.mean(x))
+        u, size = new.r - x, jnp.maximum(energy(x - jnp.mean(x)), 0.01 * energy(new.r))
         primal = ratio(energy(u - (old.r - old.x)), size, 1.0)
         dual = ratio(energy(x - old.x), energy(u), 1.0)
         factor = jnp.clip(ratio(dual, primal, 1e4) ** 0.125, 0.5, 2)
