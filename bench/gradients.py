@@ -27,8 +27,7 @@ def seconds(function, arguments) -> float:
 
 
 def main() -> None:
-    cases = [(jamp.GAMP(), 1000, False), (jamp.GAMP(), 1000, True), (jamp.VAMP(), 1000, False)]
-    cases += [(jamp.GAMP(), 250, False), (jamp.VAMP(), 250, False)]
+    cases = [(jamp.GAMP(), 1000, True), (jamp.VAMP(), 1000, False)]
     for solver, m, learns in cases:
         problem = draw(iid, 0, m, 2 * m)
         arguments = jnp.float32(0.1), jnp.asarray(problem.y), jnp.asarray(problem.A)

@@ -10,6 +10,7 @@ import numpy as np
 import optax
 import pytest
 import safetensors.numpy
+from flax.training.train_state import TrainState
 
 import jamp
 from bench.unfolding import examples
@@ -38,6 +39,24 @@ def test_training_without_noise_helps_and_survives_a_file(network, tied, grow, t
     assert eqx.tree_equal(net.A, start.A)
     learn.save(tmp_path / "net", net)
     assert eqx.tree_equal(learn.load(tmp_path / "net"), net)
+
+
+def test_a_flax_loop_trains_a_network_and_leaves_a_alone():
+    start = learn.LAMP(A, 2)
+    state = TrainState.create(apply_fn=None, params={"net": start}, tx=optax.adam(3e-3))
+
+    @jax.jit
+    def step(state):
+        loss, slopes = jax.value_and_grad(lambda p: learn.log_error(p["net"], FRESH))(state.params)
+        with jax.numpy_dtype_promotion("standard"):
+            return state.apply_gradients(grads=slopes), loss
+
+    losses = []
+    for _ in range(30):
+        state, loss = step(state)
+        losses.append(loss)
+    assert losses[-1] < losses[0] - 0.5
+    assert eqx.tree_equal(state.params["net"].A, start.A)
 
 
 def test_lamp_and_lista_follow_their_formulas():
