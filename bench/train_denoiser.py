@@ -13,8 +13,8 @@ import optax
 from PIL import Image
 
 from jamp import learn
-from jamp.denoisers._pretrained import WEIGHTS
-from jamp.denoisers._unet import UNet
+from jamp.denoisers._pretrained import WEIGHTS, WIDTHS
+from jamp.denoisers._unet import NoiseFinder
 
 SIZES = (180, 180, 180, 160, 140)  # each picture is also used smaller
 STAGES = ((0.4, 48, 12), (0.8, 64, 8), (1.0, 96, 5))  # up to what share of the steps: side, count
@@ -44,7 +44,7 @@ def batches(steps: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         yield np.stack([patch(side) for _ in range(count)]), levels.astype(np.float32)
 
 
-def loss(network: UNet, batch: tuple[jax.Array, jax.Array], key: jax.Array) -> jax.Array:
+def loss(network: NoiseFinder, batch: tuple[jax.Array, jax.Array], key: jax.Array) -> jax.Array:
     """The mean error in dB, relative to the noise."""
     patches, levels = batch
     noise = jax.random.normal(key, patches.shape)
@@ -69,7 +69,7 @@ def main() -> None:
         optax.clip_by_global_norm(5.0), optax.contrib.muon(rate, weight_decay=0.03)
     )
     network = learn.fit(
-        UNet(jax.random.key(0)),
+        NoiseFinder(jax.random.key(0), WIDTHS),
         batches(steps),
         steps=steps,
         loss=loss,

@@ -73,6 +73,7 @@ UNBOUNDED = Domain("a number", lambda v: abs(v) <= np.inf)
 POSITIVE = Domain("positive and finite", lambda v: (v > 0) & (v < np.inf))
 NON_NEGATIVE = Domain("at least 0 and finite", lambda v: (v >= 0) & (v < np.inf))
 SHARES = Domain("at least 0 and finite", lambda v: (v >= 0) & (v < np.inf))  # which sum to 1
+PROPORTION = Domain("from 0 to 1", lambda v: (v >= 0) & (v <= 1))
 FRACTION = Domain("above 0 and at most 1", lambda v: (v > 0) & (v <= 1))
 
 

@@ -40,8 +40,9 @@ _MESSAGES = {
         "out so that they are learned. If you gave a denoiser, check that it returns finite values."
     ),
     Status.INVALID_INPUT: (
-        "A, y or init is not finite, no measurement is left, or a parameter is outside its range. "
-        "Outside jit and vmap, the same call raises an error that says which."
+        "A, y or init is not finite, no measurement is left, a parameter is outside its range, "
+        "or y does not wrap round as A does. Outside jit and vmap, the same call raises an error "
+        "that says which."
     ),
 }
 

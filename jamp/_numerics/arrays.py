@@ -87,18 +87,6 @@ def matmul(a: Array, b: Array) -> Array:
     return jax.lax.platform_dependent(a, b, cpu=jnp.matmul, default=exact)
 
 
-def convolve(image: Array, kernel: Array, stride: int = 1) -> Array:
-    """A network's layer: (H, W, inputs), padded by zeros, under a (h, w, inputs, outputs)."""
-    return jax.lax.conv_general_dilated(
-        image[None],
-        kernel.astype(image.dtype),
-        (stride, stride),
-        "SAME",
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-        precision=None if jax.default_backend() == "cpu" else "highest",
-    )[0]
-
-
 def sum_to(x: Array, shape: Shape) -> Array:
     """Undo a broadcast: sum x down to `shape`."""
     if math.prod(shape) == 1:

@@ -85,6 +85,15 @@ def as_shape(value: Any, name: str) -> Shape:
     return tuple(as_count(size, name) for size in (value if np.iterable(value) else (value,)))
 
 
+def as_key(key: Any) -> jax.Array:
+    is_array = isinstance(key, jax.Array | np.ndarray)
+    if is_array and key.dtype == np.uint32 and key.shape == (2,):
+        return jax.random.wrap_key_data(key)
+    if is_array and jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and not key.ndim:
+        return key
+    raise TypeError(f"key must be one key from jax.random.key(seed), not {key!r}")
+
+
 def replaced(module: T, /, **fields: Any) -> T:
     """A copy of `module` with some fields replaced, unchecked. `eqx.tree_at` and
     `dataclasses.replace` would add a tenth to a small solve."""

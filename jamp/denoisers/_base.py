@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import abs2, real_dtype, times
+from jamp._numerics.arrays import real_dtype, times
 from jamp._numerics.convert import as_pytree_function
 
 Result = TypeVar("Result")
@@ -53,6 +53,12 @@ class Denoiser(eqx.Module):
     """Whether a last axis of y holds one problem, which it sees whole, instead of several."""
     is_for_images: ClassVar[bool] = False
     """Whether `solve` runs it in a splitting solver by default, unless A mixes the pixels."""
+    is_generative: ClassVar[bool] = False
+    """Whether it is a diffusion model, which `solve` runs in DiffPIR by default."""
+    fits_itself: ClassVar[bool] = False
+    """Whether it is refitted to each r, so that a run settles only within that fit's error."""
+    advice: ClassVar[str] = ""
+    """For the error of a run that diverged."""
 
     @property
     def is_proximal(self) -> bool:
@@ -68,23 +74,33 @@ class Denoiser(eqx.Module):
         or orientation, so that its artefacts do not add up."""
         return self(r, var)
 
-    def posterior(self, r: Array, var: Array, *, key: Array | None = None) -> Posterior:
-        """The estimate, and a variance from the mean slope dx/dr along one random probe.
+    def score(self, r: Array, var: Array) -> Array:
+        """(x - r) / var. By Tweedie's formula that is the gradient of log p(r), if x = E[x|r]."""
+        return self.posterior(r, var).score
 
-        The slope is a finite difference, because a derivative misses the jumps of a hard
-        threshold (Ramani, Blu and Unser, Monte-Carlo SURE, 2008).
-        """
+    def posterior(self, r: Array, var: Array, *, key: Array | None = None) -> Posterior:
+        """The estimate, and a variance from the mean slope dx/dr along one random probe."""
         r, level = observation(r, var)
         var = jnp.asarray(var, level.dtype)
         mean = self(r, var)
-        probe = jax.random.normal(jax.random.key(0) if key is None else key, r.shape, r.dtype)
-        probe = probe / jnp.abs(probe).astype(r.dtype)  # signs, or circular phases
-        visible = 100 * jnp.finfo(r.dtype).eps * jnp.abs(jax.lax.stop_gradient(r))
-        step = jnp.maximum(_PROBE_STEP * jnp.sqrt(level), visible)
-        response = self(r + times(step, probe), var) - mean
-        slope = jnp.mean((probe.conj() * response).real / (step * abs2(probe)))
-        slope = jnp.maximum(slope, 0)
+        slopes = probed_slopes(self, r, var, mean, jax.random.key(0) if key is None else key)
+        slope = jnp.maximum(jnp.mean(slopes), 0)
         return Posterior(mean, slope * level, times(1 / level, mean - r), (1 - slope) / level)
+
+
+def probed_slopes(
+    denoise: Callable[[Array, Array], Array], r: Array, var: Array, mean: Array, key: Array
+) -> Array:
+    """An unbiased guess of each entry's dx/dr, where `mean` is the estimate at r.
+
+    It is a finite difference, because a derivative misses the jumps of a hard threshold (Ramani,
+    Blu and Unser, Monte-Carlo SURE, 2008).
+    """
+    probe = jax.random.normal(key, r.shape, r.dtype)
+    probe = jnp.where(probe == 0, 1, jnp.sign(probe))  # signs, or circular phases
+    visible = 100 * jnp.finfo(r.dtype).eps * jnp.abs(jax.lax.stop_gradient(r))
+    step = jnp.maximum(_PROBE_STEP * jnp.sqrt(observation(r, var)[1]), visible)
+    return (probe.conj() * (denoise(r + times(step, probe), var) - mean)).real / step
 
 
 def checked_estimate(x: Any, r: Array) -> Array:

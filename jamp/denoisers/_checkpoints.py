@@ -3,9 +3,11 @@
 PyTorch's files hold a pickle. It is read here as data, and nothing that it names is imported.
 """
 
+import contextlib
 import io
 import os
 import pickletools
+import re
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -104,13 +106,26 @@ def _read_torch(content: bytes) -> dict[str, np.ndarray]:
     return {name: array(tensor) for name, tensor in state.items()}
 
 
+def located(source: str | os.PathLike[str], *filenames: str) -> Path:
+    """The first of these files in a folder or a repository of the hub."""
+    if Path(source).is_dir():
+        found = (Path(source, name) for name in filenames if Path(source, name).is_file())
+        if path := next(found, None):
+            return path
+        raise FileNotFoundError(f"the folder {source} holds no {' or '.join(filenames)}")
+    if not isinstance(source, str) or not re.fullmatch(r"\w[\w.-]*/[\w.-]+", source):
+        raise FileNotFoundError(f"{source} is no folder, and no repository such as owner/model")
+    from huggingface_hub import errors, hf_hub_download
+
+    for name in filenames[:-1]:
+        with contextlib.suppress(errors.EntryNotFoundError):
+            return Path(hf_hub_download(source, name))
+    return Path(hf_hub_download(source, filenames[-1]))
+
+
 def read_checkpoint(source: str | os.PathLike[str], filename: str | None) -> dict[str, np.ndarray]:
     """From a path; or with `filename`, from that file in a folder or a repository of the hub."""
-    path = Path(source, filename or "")
-    if filename is not None and not Path(source).is_dir():
-        from huggingface_hub import hf_hub_download
-
-        path = Path(hf_hub_download(str(source), filename))
+    path = Path(source) if filename is None else located(source, filename)
     content = path.read_bytes()
     try:
         return safetensors.numpy.load(content) if content[8:9] == b"{" else _read_torch(content)

@@ -56,25 +56,33 @@ class ImageDenoiser(Denoiser):
         return centre + deviation * self._denoise((r - centre) / deviation)
 
     def in_turn(self, r: Array, var: Array, turn: Array) -> Array:
-        return flipped(self(flipped(r, turn), var), turn)
+        return flipped(self(flipped(r, turn), var), turn) if r.ndim > 1 else self(r, var)
+
+
+def require_channels(denoiser: Denoiser, image: Array, channels: int) -> None:
+    if image.ndim < 2 or jnp.atleast_3d(image).shape[2:] != (channels,):
+        raise ValueError(
+            f"this {type(denoiser).__name__} takes images of shape (H, W, {channels}), with the "
+            f"channels last; not {image.shape}"
+        )
 
 
 def flipped(image: Array, turn: Array | int) -> Array:
     """One of four mirror images. Each undoes itself."""
     image = jnp.where(turn % 2 == 1, image[::-1], image)
-    return jnp.where((turn + 1) % 4 >= 2, image[:, ::-1], image) if image.ndim > 1 else image
+    return jnp.where((turn + 1) % 4 >= 2, image[:, ::-1], image)
 
 
-def padded_to(image: Array, multiple: int, margin: int = 0) -> Array:
-    """Mirrored by `margin` all round, and then at the far ends up to a `multiple`."""
-    sides = [(margin, margin + -(size + 2 * margin) % multiple) for size in image.shape[:2]]
+def padded_to(image: Array, multiple: int) -> Array:
+    """Mirrored at the far ends, up to sides that are a `multiple`."""
+    sides = [(0, -size % multiple) for size in image.shape[:2]]
     return jnp.pad(image, sides + [(0, 0)] * (image.ndim - 2), "symmetric")
 
 
-def window_sums(x: Array, size: int, stride: int = 1) -> Array:
+def window_sums(x: Array, size: int) -> Array:
     """Over each `size` by `size` window that fits, in the last two axes."""
     for _ in range(2):
         count = x.shape[-2] - size + 1
-        rows = (jax.lax.slice_in_dim(x, k, k + count, stride, -2) for k in range(size))
+        rows = (jax.lax.slice_in_dim(x, k, k + count, axis=-2) for k in range(size))
         x = jnp.swapaxes(sum(rows, jnp.zeros((), x.dtype)), -1, -2)
     return x

@@ -10,10 +10,11 @@ from jax import Array
 
 from jamp import _weights
 from jamp._numerics.convert import replaced
-from jamp.denoisers._image import ImageDenoiser, flipped, padded_to, spread
-from jamp.denoisers._unet import UNet
+from jamp.denoisers._image import ImageDenoiser, flipped, spread
+from jamp.denoisers._unet import NoiseFinder
 
 WEIGHTS = resources.files("jamp.denoisers") / "unet.safetensors"
+WIDTHS = (64, 96, 128)
 
 _SHARPEST = 35.0  # an image's standard deviation over that of its noise
 _LARGEST_NOISE = 6.0
@@ -22,16 +23,15 @@ _LARGEST_NOISE = 6.0
 class Pretrained(ImageDenoiser):
     """See `pretrained`."""
 
-    network: UNet
+    network: NoiseFinder
     views: int = eqx.field(static=True)
 
     def _denoise(self, image: Array) -> Array:
         # Under fainter noise than it was trained for, the score of an image hardly changes.
-        (h, w), excess = image.shape, jnp.sqrt(jnp.maximum(spread(image) / _SHARPEST**2, 1))
+        excess = jnp.sqrt(jnp.maximum(spread(image) / _SHARPEST**2, 1))
 
         def noise(turn: Array) -> Array:
-            view = padded_to(flipped(image / excess, turn), 8)
-            return flipped(self.network(view)[:h, :w], turn)
+            return flipped(self.network(flipped(image / excess, turn)), turn)
 
         found = jnp.mean(jax.lax.map(noise, jnp.arange(self.views)), axis=0)
         return image - jnp.clip(found, -_LARGEST_NOISE, _LARGEST_NOISE) / excess
@@ -41,10 +41,10 @@ class Pretrained(ImageDenoiser):
 
 
 @functools.cache
-def _network() -> UNet:
+def _network() -> NoiseFinder:
     with jax.ensure_compile_time_eval(), resources.as_file(WEIGHTS) as path:
         arrays = {name: v.astype("float32") for name, v in _weights.read(path)[0].items()}
-        shapes = eqx.filter_eval_shape(UNet, jax.random.key(0))
+        shapes = eqx.filter_eval_shape(NoiseFinder, jax.random.key(0), WIDTHS)
         like = jax.tree.map(lambda v: jnp.zeros(v.shape, v.dtype), shapes)
         return _weights.restored(like, arrays, path)
 

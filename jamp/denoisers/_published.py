@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jamp._numerics.arrays import convolve
+from jamp._numerics.convolution import convolve
 from jamp._parameters import POSITIVE
 from jamp.denoisers._checkpoints import read_checkpoint
 from jamp.denoisers._image import ImageDenoiser, padded_to, spread

@@ -1,15 +1,17 @@
-"""The network behind `pretrained`."""
+"""A U-Net to train, and the network behind `pretrained`."""
 
 import itertools
+from collections.abc import Sequence
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import convolve
+from jamp._numerics.convert import as_count, as_key, as_shape
+from jamp._numerics.convolution import convolve
+from jamp.denoisers._image import ImageDenoiser, padded_to, require_channels, window_sums
 
-_WIDTHS = (64, 96, 128)  # at a half, a quarter and an eighth of the image's size
 _BLOCKS = 2
 _WINDOW = 15  # of the local mean that the network does not see
 
@@ -60,14 +62,12 @@ def _unfolded(x: Array) -> Array:
 
 
 def _local_mean(image: Array) -> Array:
-    for _ in range(2):
-        padded = jnp.pad(image, ((_WINDOW // 2,) * 2, (0, 0)), "symmetric")
-        image = jnp.asarray(sum(padded[k : k + len(image)] for k in range(_WINDOW))).T / _WINDOW
-    return image
+    planes = jnp.pad(jnp.moveaxis(image, -1, 0), [(0, 0)] + [(_WINDOW // 2,) * 2] * 2, "symmetric")
+    return jnp.moveaxis(window_sums(planes, _WINDOW), 0, -1) / _WINDOW**2
 
 
-class UNet(eqx.Module):
-    """The noise in a grey image whose noise has variance 1, and whose sides are multiples of 8."""
+class NoiseFinder(eqx.Module):
+    """The noise in an image whose noise has variance 1."""
 
     head: _Layer
     encoders: list[_Stage]
@@ -76,22 +76,53 @@ class UNet(eqx.Module):
     decoders: list[_Stage]
     tail: _Layer
 
-    def __init__(self, key: Array) -> None:
-        keys = iter(jax.random.split(key, 16))
-        pairs = list(itertools.pairwise(_WIDTHS))
-        self.head = _Layer(next(keys), 4, _WIDTHS[0], 3)
-        self.encoders = [_Stage(next(keys), width) for width in _WIDTHS]
+    def __init__(self, key: Array, widths: Sequence[int], channels: int = 1) -> None:
+        keys = iter(jax.random.split(key, 4 * len(widths)))
+        pairs = list(itertools.pairwise(widths))
+        self.head = _Layer(next(keys), 4 * channels, widths[0], 3)
+        self.encoders = [_Stage(next(keys), width) for width in widths]
         self.downs = [_Layer(next(keys), 4 * fine, coarse, 1) for fine, coarse in pairs]
         self.ups = [_Layer(next(keys), coarse, 4 * fine, 1, 0.3) for fine, coarse in pairs]
         self.decoders = [_Stage(next(keys), fine) for fine, _ in pairs]
-        self.tail = _Layer(next(keys), _WIDTHS[0], 4, 3, 0)
+        self.tail = _Layer(next(keys), widths[0], 4 * channels, 3, 0)
 
     def __call__(self, image: Array) -> Array:
-        x = self.encoders[0](self.head(_folded((image - _local_mean(image))[..., None])))
+        x = padded_to(jnp.atleast_3d(image), 2 ** len(self.encoders))
+        x = self.encoders[0](self.head(_folded(x - _local_mean(x))))
         skips = []
         for down, encoder in zip(self.downs, self.encoders[1:], strict=True):
             skips.append(x)
             x = encoder(down(_folded(x)))
         for up, decoder in zip(self.ups[::-1], self.decoders[::-1], strict=True):
             x = decoder(_unfolded(up(x)) + skips.pop())
-        return _unfolded(self.tail(x))[..., 0]
+        return _unfolded(self.tail(x))[: image.shape[0], : image.shape[1]].reshape(image.shape)
+
+
+class UNet(ImageDenoiser):
+    """A residual U-Net for `learn.fit`, in any units. Untrained, it returns its input.
+
+    `widths` counts its features at a half of the image's size, a quarter, and so on. With more than
+    one of `channels`, it takes them together, along a last axis.
+    Ronneberger, Fischer and Brox, U-Net: convolutional networks for biomedical image
+    segmentation, 2015.
+
+    >>> UNet(jax.random.key(0))(jnp.eye(3), 1.0).round(2)[1].tolist()
+    [0.0, 1.0, 0.0]
+    """
+
+    network: NoiseFinder
+    channels: int = eqx.field(static=True)
+
+    def __init__(self, key: Array, widths: Sequence[int] = (32, 48), *, channels: int = 1) -> None:
+        self.channels = as_count(channels, "channels")
+        if not (widths := as_shape(widths, "widths")):
+            raise ValueError("widths must hold at least one number")
+        self.network = NoiseFinder(as_key(key), widths, self.channels)
+
+    @property
+    def couples_columns(self) -> bool:  # type: ignore[override]
+        return self.channels > 1
+
+    def _denoise(self, image: Array) -> Array:
+        require_channels(self, image, self.channels)
+        return image - self.network(image)

@@ -10,11 +10,11 @@ import numpy as np
 
 from jamp import _weights, denoisers
 from jamp.learn._leaves import unwrap
-from jamp.learn._unfolded import LAMP, LISTA, LVAMP
+from jamp.learn._unfolded import LAMP, LDAMP, LISTA, LVAMP
 from jamp.operators import Dense, Factorized
 from jamp.solvers._problem import unscheduled
 
-_NETWORKS = {kind.__name__: kind for kind in (LAMP, LISTA, LVAMP)}
+_NETWORKS = {kind.__name__: kind for kind in (LAMP, LDAMP, LISTA, LVAMP)}
 
 
 def save(path: str | os.PathLike[str], model: Any) -> None:

@@ -80,7 +80,7 @@ def fit(
     """
     total = _DEFAULT_STEPS if steps is None else as_count(steps, "steps")
     if grow and not isinstance(model, Unfolded):
-        raise TypeError("grow needs an unfolded network: LISTA, LAMP or LVAMP")
+        raise TypeError("grow needs an unfolded network: LISTA, LAMP, LDAMP or LVAMP")
     optimizer = _default_optimizer(total) if optimizer is None else optimizer
     key = jax.random.key(0) if key is None else key
 

@@ -6,7 +6,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jamp._engine import at_step
 from jamp._numerics.arrays import energy, magnitude, ratio, resolution
+from jamp._numerics.batching import constant
+from jamp._numerics.convert import as_floating
+from jamp.learn._leaves import unwrap
+from jamp.learn._stein import risk
+from jamp.learn._unfolded import LDAMP
+from jamp.solvers._solution import DenoiserInput
 
 
 def log_error(model: Any, batch: Any, key: Array | None = None) -> Array:
@@ -33,3 +40,33 @@ def log_error(model: Any, batch: Any, key: Array | None = None) -> Array:
     return 10 * jnp.log10(
         ratio(energy(errors / unit), energy(xs / unit), jnp.nan) + resolution(xs.dtype)
     )
+
+
+def layer_sure(model: Any, batch: Any, key: Array) -> Array:
+    """For an `LDAMP` and a batch of measurements alone: the mean over its layers of `sure` on each
+    denoiser's input, over that input's variance.
+
+    The inputs count as constants, since a layer that could shape them would learn to fool SURE.
+    """
+    if not isinstance(model, LDAMP):
+        raise TypeError(
+            f"layer_sure needs learn.LDAMP, not {type(model).__name__}: with a trained matrix, "
+            "the errors are not Gaussian noise of a known variance"
+        )
+    if isinstance(batch, tuple | list) and len(batch) != 1:
+        raise TypeError("each batch of layer_sure must be one array, ys")
+    ys, model = (
+        as_floating(batch[0] if isinstance(batch, tuple | list) else batch, "ys"),
+        unwrap(model),
+    )
+    inputs = jax.vmap(lambda y: constant(model).solve(y, save=DenoiserInput).history)(ys)
+
+    def of_layer(layer: Array) -> Array:
+        def of_example(r: Array, r_var: Array, key: Array) -> Array:
+            var = 1 / jnp.mean(1 / r_var)
+            return risk(at_step(model.denoiser, layer), r, var, key[None]) / var
+
+        keys = jax.random.split(jax.random.fold_in(key, layer), len(ys))
+        return jnp.mean(jax.vmap(of_example)(inputs.r[:, layer], inputs.r_var[:, layer], keys))
+
+    return jnp.mean(jax.lax.map(of_layer, jnp.arange(model.layers)))

@@ -33,19 +33,22 @@ class Unfolded(eqx.Module):
     tied: bool = eqx.field(static=True)
     depth: Array | None
 
-    def _assemble(self, A: Operator, layers: int, tied: bool, denoiser: Any) -> None:
+    def _assemble(
+        self, A: Operator, layers: int, tied: bool, denoiser: Any, is_shared: bool = False
+    ) -> None:
         self.A, self.layers, self.tied = Frozen(A), as_count(layers, "layers"), bool(tied)
         if not all(
             is_traced(v) or np.isfinite(v).all() for v in jax.tree.leaves(A) if eqx.is_array(v)
         ):
             raise ValueError("A is not finite: it holds NaN or infinity")
         one = denoisers.Shrinkage() if denoiser is None else denoisers.as_denoiser(denoiser)
-        has_weights = any(map(eqx.is_array, jax.tree.leaves(one)))
-        stacked = constrain(PerStep([one] * self.layers)) if has_weights else one
+        is_stacked = not is_shared and any(map(eqx.is_array, jax.tree.leaves(one)))
+        made = constrain(PerStep([one] * self.layers) if is_stacked else one)
         if isinstance(one, denoisers.Shrinkage):
-            logits = Relative(one.logits, 2 * PACE, (self.layers, len(one.logits)))
-            stacked = replaced(stacked, values=replaced(one, logits=logits))
-        self.denoiser, self.depth = stacked, None
+            shape = (self.layers,) * is_stacked + one.logits.shape
+            curve = replaced(one, logits=Relative(one.logits, 2 * PACE, shape))
+            made = replaced(made, values=curve) if is_stacked else curve
+        self.denoiser, self.depth = made, None
 
     @abc.abstractmethod
     def _model(self, y: Array) -> tuple[Any, Any]:
@@ -100,9 +103,9 @@ class _UnfoldedAMP(Unfolded):
     backward: Any  # None for an operator that stores no matrix
     gain: PerStep
 
-    def _assemble(self, A: Any, layers: int, tied: bool, denoiser: Any) -> None:
+    def _assemble_amp(self, A: Any, layers: int, tied: bool, denoiser: Any) -> None:
         A = as_operator(A)
-        super()._assemble(A, layers, tied, denoiser)
+        self._assemble(A, layers, tied, denoiser)
         self.backward, self.gain = None, _per_layer(1.0, self.layers)
         if A.is_explicit:
             start = _ridge_inverse(A.matrix if isinstance(A, Dense) else A.to_matrix())
@@ -142,7 +145,7 @@ class LAMP(_UnfoldedAMP):
     onsager: PerStep
 
     def __init__(self, A: Any, layers: int, *, tied: bool = True, denoiser: Any = None) -> None:
-        self._assemble(A, layers, tied, denoiser)
+        self._assemble_amp(A, layers, tied, denoiser)
         self.onsager = _per_layer(1.0 if self.backward is None else 0.6, self.layers)
 
     def _model(self, y: Array) -> tuple[Any, Any]:
@@ -167,13 +170,34 @@ class LISTA(_UnfoldedAMP):
         A = as_operator(A)
         gain = 1.0 if A.is_explicit else _stable_gain(A)
         soft = denoisers.SoftThreshold(alpha=1.3 * gain)
-        self._assemble(A, layers, tied, soft if denoiser is None else denoiser)
+        self._assemble_amp(A, layers, tied, soft if denoiser is None else denoiser)
         self.gain = _per_layer(gain, self.layers)
 
     def _model(self, y: Array) -> tuple[Any, Any]:
         return likelihoods.Gaussian(0.0), AMP(
             1.0, backward=self.backward, gain=self.gain, onsager=0
         )
+
+
+class LDAMP(Unfolded):
+    """Learned denoising AMP: plain `jamp.AMP`, in which only each layer's denoiser trains.
+
+    For an A with independent entries, each denoiser's input is then x in Gaussian noise of a known
+    variance, so `layer_sure` trains it without any x. `denoiser` is as in `LAMP`. If `tied`, all
+    layers share it. Metzler, Mousavi, Heckel and Baraniuk, Unsupervised learning with Stein's
+    unbiased risk estimator, 2018.
+
+    >>> import jamp
+    >>> A = jamp.ensembles.IID(100, 200).sample(jax.random.key(0))
+    >>> int(LDAMP(A, 4)(A[:, 7]).argmax())
+    7
+    """
+
+    def __init__(self, A: Any, layers: int, *, tied: bool = False, denoiser: Any = None) -> None:
+        self._assemble(as_operator(A), layers, tied, denoiser, is_shared=tied)
+
+    def _model(self, y: Array) -> tuple[Any, Any]:
+        return likelihoods.Gaussian(0.0), AMP(PerStep(np.ones(self.layers)))
 
 
 class LVAMP(Unfolded):

@@ -5,7 +5,7 @@ from jamp.solvers._solve import solve
 from jamp.solvers.amp import AMP
 from jamp.solvers.gamp import GAMP
 from jamp.solvers.relaxed_bp import RelaxedBP
-from jamp.solvers.splitting import ADMM, HQS, RED, ProximalGradient
+from jamp.solvers.splitting import ADMM, HQS, RED, DiffPIR, ProximalGradient
 from jamp.solvers.vamp import VAMP
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "HQS",
     "RED",
     "VAMP",
+    "DiffPIR",
     "ProximalGradient",
     "RelaxedBP",
     "Solution",

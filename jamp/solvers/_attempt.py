@@ -20,7 +20,7 @@ from jamp.solvers._messages import MessagePassing
 from jamp.solvers._pose import pose
 from jamp.solvers._problem import Problem
 from jamp.solvers._request import Request
-from jamp.solvers._solution import Checkpoint, History, Solution
+from jamp.solvers._solution import Checkpoint, DenoiserInput, History, Solution
 from jamp.solvers.em import EM, Tuned, filled
 
 
@@ -76,7 +76,7 @@ def _attempt(
     problem, valid = pose(request)
     problem = replaced(solver.prepare(problem), needs_rest=settings.implicit)
     state, valid_start = _first_state(EM(solver), problem, request.start)
-    valid &= valid_start
+    valid &= valid_start & jnp.logical_not(solver.is_torn(problem))
 
     stepped, posed, start = EM(solver), problem, state
     if settings.implicit:
@@ -84,6 +84,8 @@ def _attempt(
 
     def record(state: Tuned) -> Any:
         messages, unit = state.messages, units_of(posed, state).x
+        if settings.save is DenoiserInput:
+            return DenoiserInput(times(unit, messages.r), rescale(messages.r_var, unit, 2))
         if settings.save is not None:
             return settings.save(times(unit, turned(posed, state, 0).x))
         mse = rescale(total(messages.var) / messages.var.size, unit, 2)

@@ -1,21 +1,18 @@
-"""What a splitting solver reads from the data: a start, how wrong that is, and the noise."""
+"""What a splitting solver reads from the data: a start, and how wrong that is."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import abs2, energy, ratio, resolution, setup_probes
+from jamp._numerics.arrays import energy, ratio, resolution, setup_probes
 from jamp._numerics.krylov import gauss_rule
-from jamp.operators import Operator, Wavelet
+from jamp.operators import Operator
 from jamp.operators._nonlinear import Linearised
 from jamp.solvers._problem import Problem
 
 _LANCZOS_STEPS = 24
 _MOST_UNSEEN = 4.0
-_LEAST_SIDE = 16
-_REGIONS = 4  # along each axis
 _FAINTEST = 1e-5
-_FAINT = 1e-3  # an eigenvalue of A A^H, over the largest
 
 
 def linear_part(A: Operator, point: Array | None) -> Operator:
@@ -66,39 +63,3 @@ def deep_fit(problem: Problem, start: Array) -> tuple[Array, Array]:
     left, found = jax.lax.map(sizes, jnp.stack([y, probe]))
     noise = ratio(left[0], left[1], jnp.inf)
     return noise, found[0] - noise * found[1]
-
-
-def robust_power(values: Array, counted: Array) -> Array:
-    """The variance of Gaussian values, from their median size."""
-    median = jnp.nanmedian(jnp.where(counted, abs2(values), jnp.nan))
-    return jnp.nan_to_num(median, nan=jnp.inf) / (0.693 if jnp.iscomplexobj(values) else 0.455)
-
-
-def shows_noise(problem: Problem) -> bool:
-    """Whether y is an image of about x's size, whose finest details are then mostly noise."""
-    A, shape = problem.A.inner, problem.A.output_shape
-    return (is_blur(A) or shape == A.input_shape) and len(shape) > 1 and min(shape) >= _LEAST_SIDE
-
-
-def noise_in_details(problem: Problem, start: Array) -> Array:
-    """The median size of those details, in the part of y that A can least explain.
-
-    Donoho and Johnstone, Ideal spatial adaptation by wavelet shrinkage, 1994.
-    """
-    y, A = problem.y - problem.A.forward(start), linear_part(problem.A, start)
-    basis, corner = Wavelet(y.shape, "db2", 1), tuple(slice(-(size // 2), None) for size in y.shape)
-
-    def sizes(v: Array) -> tuple[Array, Array, Array]:
-        """Everywhere; in the noisiest regions; and how much of that part A could explain."""
-        fit = A.ridge(jnp.where(problem.observed, v, 0), _FAINT * problem.survey, tol=1e-3)
-        details = basis.forward(fit.residual)[corner]
-        regions = jax.image.resize(abs2(details), (_REGIONS,) * y.ndim, "linear")
-        explained = ratio(energy(A.adjoint(fit.residual)), problem.survey * energy(fit.residual))
-        return robust_power(details, details != 0), jnp.quantile(regions, 0.9), explained
-
-    probe = jax.random.normal(jax.random.key(0), y.shape, y.dtype)
-    usual, most, explained = jax.lax.map(sizes, jnp.stack([y, probe]))
-    # Deblurring amplifies noise that it was not told of, so uneven noise counts at its worst.
-    uneven = jnp.where(explained[1] < 10 * _FAINT, 0.8 * ratio(*most), 0)
-    found = jnp.maximum(jnp.nan_to_num(ratio(*usual)), uneven)
-    return jnp.minimum(found, energy(y) / jnp.maximum(problem.count, 1))

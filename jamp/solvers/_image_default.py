@@ -11,19 +11,21 @@ from jamp.solvers._calibrate import is_blur
 from jamp.solvers._messages import MessagePassing
 from jamp.solvers._problem import unscheduled
 from jamp.solvers._request import Request
-from jamp.solvers.splitting import ADMM, HQS
+from jamp.solvers.splitting import ADMM, HQS, DiffPIR
 
 
 def for_images(request: Request) -> MessagePassing | None:
     """The solver for a denoiser that message passing would not serve; else None."""
     A, prior = request.A, unscheduled(request.prior)
+    if prior.is_generative:
+        return DiffPIR()
     if not A.is_linear:
         return ADMM()
     if not (prior.is_for_images or (A.is_local and not isinstance(prior, Prior))):
         return None
     if prior.is_proximal:
         return ADMM()
-    return None if _mixes(A) else HQS() if is_blur(A) else ADMM()
+    return None if _mixes(A) else HQS() if is_blur(A) and request.mask is None else ADMM()
 
 
 def _mixes(A: Operator) -> bool:

@@ -62,4 +62,10 @@ def invalid_input(request: Request) -> str:
             return f"a parameter of the {name} is outside its range in {y.dtype}"
     if not request.A.is_linear:
         return "Nonlinear's fn is not finite, or has no slope, where the run starts: give an init"
+    if request.A.is_local and request.A.is_periodic and np.any(request.A.H @ y):
+        return (
+            "A blurs circularly, but the edges of y do not join up. Give Convolution a mode: "
+            '"valid" for a photograph, with a shape that is the size of the kernel less 1 larger '
+            'than that of y; or "reflect" to keep the shape'
+        )
     return f"A is zero wherever y is observed, or too small for {y.dtype}: y says nothing about x"

@@ -137,6 +137,10 @@ class MessagePassing(Solver):
         """Whether to take any step on this prepared problem."""
         return True
 
+    def is_torn(self, problem: Problem) -> Array | bool:
+        """Whether y shows that its blur does not wrap round, although A does."""
+        return False
+
     def lanes(self, problem: Problem) -> int | None:
         """How many problems of a batch to run together. An accelerator wants them all."""
         return _CPU_LANES if jax.default_backend() == "cpu" else None

@@ -11,7 +11,7 @@ from jax import Array
 from jamp import likelihoods, priors
 from jamp._engine import PerStep
 from jamp._numerics.arrays import Shape, broadcasts_to, complex_dtype, real_dtype
-from jamp._numerics.convert import as_mask, as_numbers, floating_dtype, to_device
+from jamp._numerics.convert import as_key, as_mask, as_numbers, floating_dtype, to_device
 from jamp._parameters import Learn, numbers_in
 from jamp.denoisers import as_denoiser
 from jamp.operators import Operator, as_operator
@@ -89,7 +89,8 @@ def make_request(
         prior, likelihood = _resumed(prior, init.prior), _resumed(likelihood, init.likelihood)
     check_parameter_shapes(prior, A.input_shape, columns)
     check_parameter_shapes(likelihood, A.output_shape, columns)
-    return Request(A, to_device(y, y_dtype), mask, prior, likelihood, _key(key), start, real_x)
+    key = None if key is None else as_key(key)
+    return Request(A, to_device(y, y_dtype), mask, prior, likelihood, key, start, real_x)
 
 
 def _measurements(A: Operator, y: Any, mask: Any) -> tuple[Any, Any]:
@@ -165,17 +166,6 @@ def _given_schedule(schedule: PerStep) -> PerStep:
             "put PerStep around single parameters"
         )
     return schedule
-
-
-def _key(key: Any) -> Array | None:
-    is_array = isinstance(key, jax.Array | np.ndarray)
-    if is_array and key.dtype == np.uint32 and key.shape == (2,):
-        return jax.random.wrap_key_data(key)
-    if key is None or (
-        is_array and jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and not key.ndim
-    ):
-        return key
-    raise TypeError(f"key must be one key from jax.random.key(seed), not {key!r}")
 
 
 def _start(init: Any, shape: Shape, dtype: np.dtype, y_shape: Shape) -> Array | Checkpoint | None:

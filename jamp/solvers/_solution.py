@@ -19,6 +19,13 @@ class History(NamedTuple):
     damping: Array
 
 
+class DenoiserInput(NamedTuple):
+    """Given as `save`, it makes the history one of these."""
+
+    r: Array
+    r_var: Array
+
+
 class Checkpoint(NamedTuple):
     """What resuming needs."""
 

@@ -145,7 +145,7 @@ def _report(status: Status, request: Request, settings: Settings) -> None:
     if status is Status.INVALID_INPUT:
         raise ValueError(invalid_input(request))
     if status is Status.DIVERGED:
-        raise SolveError(status.message)
+        raise SolveError(status.message + unscheduled(request.prior).advice)
     if status in (Status.UNRELIABLE, Status.OSCILLATING) or (
         status is Status.MAX_STEPS and settings.must_settle
     ):

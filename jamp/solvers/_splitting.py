@@ -1,7 +1,7 @@
-"""What ADMM, HQS, proximal gradient and RED share: a data step, a denoiser, and its schedule."""
+"""What the splitting solvers share: a schedule of levels, and the turns of data and denoiser."""
 
 import abc
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -9,41 +9,27 @@ import jax.numpy as jnp
 from jax import Array
 
 from jamp._engine import PerStep, schedule_length
-from jamp._numerics.arrays import abs2, energy, ratio, resolution, safe_sqrt, times, total
+from jamp._numerics.arrays import energy, ratio, resolution, safe_sqrt, times
 from jamp._numerics.convert import replaced
-from jamp._parameters import POSITIVE, Learn, Values, numbers_in, rescale
-from jamp.operators import Operator, Ridge
-from jamp.operators._nonlinear import Linearised
+from jamp._parameters import POSITIVE, Domain, Learn, Values, numbers_in, rescale
+from jamp.operators import Ridge
 from jamp.operators._views import Weighted
-from jamp.solvers import _calibrate
+from jamp.solvers import _calibrate, _image_noise, _noise_model
 from jamp.solvers._control import Step
+from jamp.solvers._data_step import Data
 from jamp.solvers._messages import VARIABLES, MessagePassing, Messages, Trial
 from jamp.solvers._problem import Problem, unscheduled
 from jamp.solvers._request import Request
 
-_CG_TOLERANCE = 0.01
 _LEAST_LEVEL = 4e-4  # of the first: about the rounding of an 8-bit image
 _LEAST_WEIGHT = 1e-5  # of a ridge solve, over the largest eigenvalue
 _PENALTY_WEIGHT = 0.05  # the same, where only the speed depends on it
-_SHARP = 0.02
-_GAUSS_NEWTON_STEPS = 2
-_STRIDES = (1, 0.5, 0.2, 0.05, 0)
 
 
-class Data(NamedTuple):
-    """Minimise |y - A x|^2 + weight |x - target|^2, and then denoise at `level`."""
-
-    A: Operator
-    y: Array
-    largest: Array  # eigenvalue of A^H A
-    weight: Array
-    level: Array
-
-
-def _positive(value: Any, name: str) -> Any:
+def as_setting(value: Any, name: str, domain: Domain = POSITIVE) -> Any:
     if isinstance(value, Learn):
         raise TypeError(f"{name} cannot be learned by EM: leave it out, or use jax.grad")
-    value = POSITIVE.checked(value, name)
+    value = domain.checked(value, name)
     if value is not None and numbers_in(value).ndim != isinstance(value, PerStep):
         raise ValueError(f"{name} must be one number, or PerStep of numbers")
     return value
@@ -56,6 +42,7 @@ class Splitting(MessagePassing):
     default_strength: ClassVar[float]
     ageing: ClassVar[float] = 0.3
     default_steps: ClassVar[int] = 10
+    has_dual: ClassVar[bool] = False
     has_variance: ClassVar[bool] = False
 
     damping: float = eqx.field(static=True)
@@ -75,13 +62,17 @@ class Splitting(MessagePassing):
     ) -> None:
         if schedule not in (None, "falling", "constant"):
             raise ValueError(f'schedule must be "falling" or "constant", not {schedule!r}')
-        self.strength, self.level = _positive(strength, "strength"), _positive(level, "level")
-        self.first_level = _positive(first_level, "first_level")
+        self.strength, self.level = as_setting(strength, "strength"), as_setting(level, "level")
+        self.first_level = as_setting(first_level, "first_level")
         self.schedule, self.length, self.damping = schedule, None, 1.0
 
     @abc.abstractmethod
     def towards_data(self, old: Messages, data: Data) -> Ridge:
         """The denoiser's next input, and what the data step left of y."""
+
+    def to_denoise(self, problem: Problem, old: Messages, new: Messages) -> Array:
+        """The denoiser's input, for all columns at once."""
+        return new.r
 
     def denoised(self, problem: Problem, old: Messages, new: Messages, x: Array) -> Messages:
         return new._replace(x=x)
@@ -92,9 +83,8 @@ class Splitting(MessagePassing):
         is_set = is_set or (self.level is not None and self.first_level is None)
         falls = not is_set if self.schedule is None else self.schedule == "falling"
         # After a blur, a few steps are best. Gaps, and weights that follow x, take longer.
-        usual = self.default_steps * (
-            1 if _calibrate.is_blur(request.A) and request.is_white else 4
-        )
+        is_easy = _calibrate.is_blur(request.A) and request.is_white and request.mask is None
+        usual = self.default_steps * (1 if is_easy else 4)
         length = steps or schedule_length((self, prior)) or usual
         return replaced(self, length=length if falls else None)
 
@@ -107,6 +97,9 @@ class Splitting(MessagePassing):
             _calibrate.linear_part(problem.A, problem.around), problem.y.dtype
         )
 
+    def is_torn(self, problem: Problem) -> Array:
+        return jnp.any(problem.each_column(_image_noise.is_torn))
+
     def lanes(self, problem: Problem) -> int | None:
         return None
 
@@ -116,8 +109,9 @@ class Splitting(MessagePassing):
         x = _calibrate.flat_start(problem) if start is None else start
         level = jnp.maximum(_calibrate.start_error(problem, x), 1e4 * resolution(x.dtype))
         noise = level * problem.survey / 4
-        if _calibrate.shows_noise(problem):
-            noise = _calibrate.noise_in_details(problem, x)
+        if _image_noise.is_image(problem):
+            shown = _image_noise.noise_in_details(problem, x)
+            noise = jnp.where(_image_noise.shows_noise(problem), shown, noise)
         elif not problem.A.has_orthonormal_rows:
             most_noise, least_level = _calibrate.deep_fit(problem, x)
             noise, level = jnp.minimum(noise, most_noise), jnp.fmax(level, least_level)
@@ -155,34 +149,13 @@ class Splitting(MessagePassing):
         )
         return jnp.maximum(first, last) ** (1 - done) * last**done
 
-    def _measurements(self, problem: Problem, old: Messages) -> tuple[Array, Array, Array | None]:
-        """y and its white noise; or what stands for them, with weights that make it white."""
-        floor, noise = resolution(old.var.dtype), 1 / jnp.mean(old.s_var)
-        if problem.is_white and not problem.learns_noise:
-            return problem.y, jnp.mean(problem.likelihood.value("noise_var", noise.dtype)), None
-        if problem.is_white:
-            # A denoiser that is told more noise than there is fits none of it, so it is all left.
-            left = _calibrate.robust_power(problem.y - old.p, problem.observed)
-            is_all_left = jnp.mean(old.r_var) * problem.survey > 2 * noise
-            is_all_left &= not _calibrate.shows_noise(problem)
-            return problem.y, jnp.where(is_all_left, jnp.clip(left, floor, noise), noise), None
-
-        # Newton's model of the likelihood, blurred by the doubt about A x. The squared score stands
-        # in where it has no curvature.
-        doubt = jnp.mean(old.r_var) * problem.frobenius / problem.count
-        doubt = jnp.maximum(doubt if self.length else _SHARP * noise, floor)
-        seen = problem.observe(old.p, jnp.full_like(old.p_var, doubt))
-        weights = jnp.maximum(seen.curvature, jnp.minimum(abs2(seen.score), 1 / doubt) / 2)
-        mean = jnp.maximum(total(weights) / problem.count, floor)
-        weights = jnp.where(problem.observed, jnp.maximum(weights, _SHARP * mean), 0)
-        return old.p + ratio(seen.score, weights), 1 / mean, safe_sqrt(weights / mean)
-
     def propose(self, problem: Problem, old: Messages, damping: Array) -> Messages:
-        y, noise, rows = self._measurements(problem, old)
+        y, noise, rows = _noise_model.as_white(problem, old, self.length is not None)
         level = self._level(problem, old, noise)
-        weight = jnp.maximum(
-            self._strength(problem) * noise / level, _LEAST_WEIGHT * problem.survey
-        )
+        told = noise
+        if self.has_dual and self.length is not None:
+            told = _noise_model.held_back(problem, old, noise, level)
+        weight = jnp.maximum(self._strength(problem) * told / level, _LEAST_WEIGHT * problem.survey)
         data = Data(problem.A, y, problem.survey, weight, level)
         if rows is not None:
             A = Weighted(problem.A, rows, jnp.ones_like(noise))
@@ -193,32 +166,10 @@ class Splitting(MessagePassing):
         r_var, s_var = jnp.full_like(old.r_var, level), jnp.full_like(old.s_var, 1 / noise)
         return old._replace(r=r, r_var=r_var, var=r_var, s=s, s_var=s_var, p_var=0.1 / s_var)
 
-    def data_step(self, old: Messages, data: Data, target: Array) -> Ridge:
-        A = data.A
-        if A.is_linear:
-            hint = Ridge(A.adjoint(old.s), old.s)
-            fit = A.ridge(data.y - A.forward(target), data.weight, hint, _CG_TOLERANCE)
-            return Ridge(target + fit.x, fit.residual)
-
-        def cost(x: Array) -> Array:
-            value = energy(data.y - A.forward(x)) + data.weight * energy(x - target)
-            return jnp.nan_to_num(value, nan=jnp.inf)
-
-        def gauss_newton(x: Array, _: None) -> tuple[Array, None]:
-            J, strides = Linearised(A, x), jnp.asarray(_STRIDES, x.dtype)
-            misfit = data.y - J.value - J.forward(target - x)
-            hint = Ridge(x - target, data.y - J.value)
-            move = target + J.ridge(misfit, data.weight, hint, _CG_TOLERANCE).x - x
-            costs = jax.lax.stop_gradient(jax.lax.map(lambda s: cost(x + s * move), strides))
-            is_good = costs <= (1 + 1e-3) * jnp.min(costs)
-            return x + strides[jnp.argmax(is_good)] * move, None
-
-        x, _ = jax.lax.scan(gauss_newton, old.x, length=_GAUSS_NEWTON_STEPS)
-        return Ridge(x, data.y - A.forward(x))
-
     def trial(self, problem: Problem, old: Messages) -> Trial:
         control, one = old.control, jnp.ones((), old.var.dtype)
         new = self.proposed(problem, old, one)
+        new = new._replace(r=self.to_denoise(problem, old, new))
         turn = None if self.length is None else control.steps
         new = self.denoised(problem, old, new, problem.estimate(new.r, new.r_var, turn))
         new = new._replace(p=problem.each_column(lambda one, x: one.A.forward(x), new.x))
@@ -241,7 +192,8 @@ class Splitting(MessagePassing):
         if self.length is not None:  # it moves with its level to the end, but by less than that
             is_growing = control.last.residual > 1.1 * control.least_residual
             return (control.last.distance > 4) & is_growing
-        return (control.stalls >= jnp.maximum(control.steps // 4, 5)) & control.is_struggling
+        is_stuck = (control.stalls >= jnp.maximum(control.steps // 4, 5)) & control.is_struggling
+        return is_stuck & (schedule_length(self) is None)
 
     def at_rest(self, state: Messages) -> tuple["Splitting", Any]:
         return self, VARIABLES

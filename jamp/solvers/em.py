@@ -14,10 +14,11 @@ from jamp._parameters import Parametric, Values
 from jamp.solvers import _gauge
 from jamp.solvers._floor import divide_floor
 from jamp.solvers._messages import MessagePassing, Messages, blend
-from jamp.solvers._problem import Problem, declares_units
+from jamp.solvers._problem import Problem, declares_units, unscheduled
 
 _DRIFT_ALLOWANCE = 20.0
 _CLOSING_ALLOWANCE = 800.0  # learned parameters leave x about this uncertain anyway
+_FIT_ALLOWANCE = 300.0
 PACE_WITHOUT_PHASE = 0.2
 _RACING = 1.1
 _LATE_FACTOR = 20
@@ -117,6 +118,8 @@ class EM(Solver):
 
     def residual(self, problem: Problem, state: Tuned) -> Array:
         residual = self.inner.residual(problem, state.messages)
+        if unscheduled(problem.prior).fits_itself:
+            return jnp.minimum(residual, state.messages.control.last.drift / _FIT_ALLOWANCE)
         if not (state.prior or state.likelihood):
             return residual
         # Parameters that the data barely determine drift on long after x has stopped improving.

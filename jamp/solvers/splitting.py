@@ -7,16 +7,19 @@ denoiser told the variance `level`. docs/imaging.md describes the options that t
 from typing import Any, ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import energy, inner, ratio, times
+from jamp._numerics.arrays import energy, inner, ratio, safe_sqrt, times
 from jamp._numerics.batching import constant
+from jamp._parameters import PROPORTION
 from jamp.operators import Ridge
 from jamp.solvers._calibrate import linear_part
+from jamp.solvers._data_step import Data, data_step
 from jamp.solvers._messages import Messages
 from jamp.solvers._problem import Problem
-from jamp.solvers._splitting import Data, Splitting
+from jamp.solvers._splitting import Splitting, as_setting
 
 
 class HQS(Splitting):
@@ -38,7 +41,7 @@ class HQS(Splitting):
         super().__init__(strength, **schedule)
 
     def towards_data(self, old: Messages, data: Data) -> Ridge:
-        return self.data_step(old, data, old.x)
+        return data_step(old, data, old.x)
 
 
 class ADMM(Splitting):
@@ -54,6 +57,7 @@ class ADMM(Splitting):
     """
 
     default_strength: ClassVar[float] = 0.8
+    has_dual: ClassVar[bool] = True
     ageing: ClassVar[float] = 0.0
 
     def __init__(self, strength: Any = None, **schedule: Any) -> None:
@@ -61,7 +65,7 @@ class ADMM(Splitting):
 
     def towards_data(self, old: Messages, data: Data) -> Ridge:
         u = times(jnp.minimum(data.level / old.r_var, 1), old.r - old.x)
-        fit = self.data_step(old, data, old.x - u)
+        fit = data_step(old, data, old.x - u)
         return fit._replace(x=fit.x + u)
 
     def _balances(self, problem: Problem) -> bool:
@@ -107,10 +111,54 @@ class RED(Splitting):
         super().__init__(strength, **schedule)
 
     def towards_data(self, old: Messages, data: Data) -> Ridge:
-        return self.data_step(old, data, old.anchor)
+        return data_step(old, data, old.anchor)
 
     def denoised(self, problem: Problem, old: Messages, new: Messages, x: Array) -> Messages:
         return new._replace(x=new.r, anchor=x)
+
+
+class DiffPIR(Splitting):
+    """A sample, by reverse diffusion with a data step: x = denoise(r), v = fit(x), and then
+
+        r = v + sqrt(level) (sqrt(1 - fresh) (r - v) / sqrt(last level) + sqrt(fresh) noise)
+
+    `solve`'s key draws the noise. `fresh`, from 0 to 1, is the share that each step renews.
+    It is scaled down by what the data step lets through of the noise in y.
+    Zhu, Zhang, Liang, Cao, Wen, Timofte and Van Gool, Denoising diffusion models for plug-and-play
+    image restoration, 2023.
+
+    >>> import jamp
+    >>> A, smooth = jamp.operators.Mask([True, False, True]), jamp.denoisers.TotalVariation()
+    >>> jamp.solve(A, [2, 2], smooth, solver=DiffPIR()).x.round(1).tolist()
+    [2.0, 2.0, 2.0]
+    """
+
+    default_strength: ClassVar[float] = 0.6
+    ageing: ClassVar[float] = 0.0
+    default_steps: ClassVar[int] = 25
+
+    fresh: Any
+
+    def __init__(self, strength: Any = None, *, fresh: Any = 1.0, **schedule: Any) -> None:
+        super().__init__(strength, **({"schedule": "falling"} | schedule))
+        self.fresh = as_setting(fresh, "fresh", PROPORTION)
+
+    def towards_data(self, old: Messages, data: Data) -> Ridge:
+        return data_step(old, data, old.x)
+
+    def to_denoise(self, problem: Problem, old: Messages, new: Messages) -> Array:
+        key = jax.random.key(0) if problem.key is None else problem.key
+        noise = jax.random.normal(
+            jax.random.fold_in(key, old.control.steps + 1), new.r.shape, new.r.dtype
+        )
+        fresh = jnp.where(old.control.steps == 0, 1, jnp.asarray(self.fresh, new.r_var.dtype))
+        kept = times(safe_sqrt((1 - fresh) * new.r_var / old.r_var), old.r - new.r)
+        # The data step lets up to level / (4 strength) of y's own noise through.
+        room = jnp.maximum(1 - 0.25 / self._strength(problem), 0.1)
+        return new.r + kept + times(safe_sqrt(room * fresh * new.r_var), noise)
+
+    def oscillates(self, state: Messages) -> Array:
+        return jnp.array(False)
 
 
 class ProximalGradient(Splitting):
