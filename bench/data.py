@@ -59,3 +59,14 @@ def images(name: str) -> list[np.ndarray]:
 
 def shake(number: int) -> np.ndarray:
     return np.load(folder("levin09") / "levin09.npz")[f"k{number}"]
+
+
+def digits() -> np.ndarray:
+    """5000 rows of 784 pixels from 0 to 1, shuffled."""
+    table = np.loadtxt(next(folder("mnist5k").glob("*.csv*")), np.float32, delimiter=",")
+    return np.random.default_rng(0).permutation(table[:, :784]) / 255
+
+
+def jokes() -> np.ndarray:
+    """Ratings by user and joke, NaN where there is none."""
+    return np.load(next(folder("jester5k").glob("*.npz")))["ratings"]

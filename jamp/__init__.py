@@ -1,6 +1,6 @@
 """Recover a signal from indirect, noisy or incomplete measurements: `jamp.solve(A, y)`."""
 
-from jamp import denoisers, ensembles, learn, likelihoods, operators, plot, priors, testing
+from jamp import denoisers, ensembles, layers, learn, likelihoods, operators, plot, priors, testing
 from jamp._engine import ConvergenceWarning, PerStep, SolveError, Status
 from jamp._parameters import Learn
 from jamp.evolution import Evolution, state_evolution, threshold
@@ -9,6 +9,7 @@ from jamp.solvers import (
     AMP,
     GAMP,
     HQS,
+    MLVAMP,
     RED,
     VAMP,
     DiffPIR,
@@ -23,6 +24,7 @@ __all__ = [
     "AMP",
     "GAMP",
     "HQS",
+    "MLVAMP",
     "RED",
     "VAMP",
     "ConvergenceWarning",
@@ -37,6 +39,7 @@ __all__ = [
     "Status",
     "denoisers",
     "ensembles",
+    "layers",
     "learn",
     "likelihoods",
     "operators",

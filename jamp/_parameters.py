@@ -117,6 +117,9 @@ class Parametric(eqx.Module):
     def specs(self) -> dict[str, Spec]:
         return _declared(type(self))
 
+    def spec(self, name: str) -> Spec:
+        return self.specs()[name]
+
     @classmethod
     def label(cls, name: str) -> str:
         return f"{cls.__name__}'s {name}"
@@ -142,7 +145,7 @@ class Parametric(eqx.Module):
         value = self.given(name)
         if jnp.iscomplexobj(value) and not jnp.issubdtype(dtype, jnp.complexfloating):
             raise TypeError(f"{self.label(name)} is complex but x is real: pass dtype=complex")
-        allows_complex = self.specs()[name].domain.allows_complex
+        allows_complex = self.spec(name).domain.allows_complex
         return jnp.asarray(value, dtype if allows_complex else real_dtype(dtype))
 
     def with_values(self, values: Mapping[str, Any]) -> Self:
@@ -209,4 +212,4 @@ def rescale(value: Any, factor: Array, units: int) -> Array:
 
 def rescale_values(model: Any, values: Values, factor: Array) -> Values:
     """Some of a model's parameters, by name, for `factor` times its variable."""
-    return {name: rescale(v, factor, model.specs()[name].units) for name, v in values.items()}
+    return {name: rescale(v, factor, model.spec(name).units) for name, v in values.items()}

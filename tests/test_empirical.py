@@ -143,11 +143,13 @@ def test_a_wider_blind_spot_sees_through_correlated_noise():
 
 
 def test_a_unet_learns_to_denoise_from_one_noisy_picture():
-    clean = data.camera()[::2, ::2].astype(np.float32)
-    noisy = clean + 25 * normal(0, 256, 256)
-    tiles = noisy.reshape(8, 32, 8, 32).swapaxes(1, 2).reshape(8, 8, 32, 32)
+    clean = data.camera().astype(np.float32)
+    noisy = clean + 25 * normal(0, 512, 512)
+    tiles = (
+        noisy.reshape(16, 32, 16, 32).transpose(0, 2, 1, 3).reshape(8, 32, 32, 32).swapaxes(0, 1)
+    )
     net = learn.fit(
-        denoisers.UNet(KEY, (16,)), tiles, steps=500, loss=learn.SURE(625), progress=False
+        denoisers.UNet(KEY, (16,)), tiles, steps=300, loss=learn.SURE(625), progress=False
     )
     assert db(np.mean((net(noisy, 625.0) - clean) ** 2) / 625) < -6.5
 
@@ -173,6 +175,15 @@ def test_sure_counts_the_jumps_of_a_hard_threshold():
     assert float(found) == pytest.approx(np.mean((r * (np.abs(r) > 2) - x) ** 2), rel=0.05)
 
 
+def test_a_denoiser_cannot_fool_sure_by_watching_the_noise_level():
+    def watchful(r, var):
+        return -20 * (jnp.mean(r**2) / var - 1) * r
+
+    noise = normal(0, 256, 4096)
+    error = np.mean(jax.vmap(watchful, (0, None))(noise, 1.0) ** 2)
+    assert float(learn.SURE(1.0)(watchful, noise, KEY)) == pytest.approx(float(error), abs=0.03)
+
+
 def test_unfolded_amp_trains_from_measurements_alone(tmp_path):
     A, rng = draw().A.astype(np.float32), np.random.default_rng(0)
     xs = sparse(rng, (9, 64, A.shape[1])).astype(np.float32)
@@ -192,14 +203,14 @@ def test_unfolded_amp_trains_from_measurements_alone(tmp_path):
 @pytest.mark.usefixtures("float64")
 def test_modl_is_its_recursion_and_has_its_gradient():
     rng = np.random.default_rng(0)
-    A = operators.Fourier((8, 8), rng.random((8, 8)) < 0.5)
+    A = operators.Fourier((8, 8), (rng.random((8, 8)) < 0.5) | (np.eye(8) > 0))
     y, matrix = A @ rng.random((8, 8)), np.asarray(A.to_matrix(complex))
     blank = denoisers.UNet(KEY, (4,))
     unet = jax.tree.map(lambda v: np.asarray(v) + 0.05 * rng.standard_normal(v.shape), blank)
     net = learn.MoDL(A, 2, denoiser=unet)
 
     power = np.mean(np.abs(matrix.conj().T @ y) ** 2)
-    x = np.full(64, (np.linalg.pinv(matrix.sum(1, keepdims=True), 1e-6) @ y)[0] * A.mask[0, 0])
+    x = np.full(64, np.asarray(y)[0] / 8)
     for level in learn.unwrap(net.level):
         fitted = np.linalg.solve(
             matrix.conj().T @ matrix + 0.05 * np.eye(64), matrix.conj().T @ y + 0.05 * x

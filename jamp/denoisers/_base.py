@@ -53,8 +53,12 @@ class Denoiser(eqx.Module):
     """Whether a last axis of y holds one problem, which it sees whole, instead of several."""
     is_for_images: ClassVar[bool] = False
     """Whether `solve` runs it in a splitting solver by default, unless A mixes the pixels."""
-    is_generative: ClassVar[bool] = False
-    """Whether it is a diffusion model, which `solve` runs in DiffPIR by default."""
+    is_diffusion: ClassVar[bool] = False
+    """Whether `solve` runs it in DiffPIR by default."""
+    is_bayesian: ClassVar[bool] = False
+    """Whether it is a posterior mean, whose slope then gives its error."""
+    is_real: ClassVar[bool] = False
+    """Whether x is real by default, although A or y is complex."""
     fits_itself: ClassVar[bool] = False
     """Whether it is refitted to each r, so that a run settles only within that fit's error."""
     advice: ClassVar[str] = ""
@@ -89,17 +93,22 @@ class Denoiser(eqx.Module):
 
 
 def probed_slopes(
-    denoise: Callable[[Array, Array], Array], r: Array, var: Array, mean: Array, key: Array
+    denoise: Callable[[Array, Array], Array],
+    r: Array,
+    var: Array,
+    mean: Array,
+    key: Array,
+    stride: float = _PROBE_STEP,
 ) -> Array:
-    """An unbiased guess of each entry's dx/dr, where `mean` is the estimate at r.
+    """A guess of each entry's dx/dr, where `mean` is the estimate at r.
 
-    It is a finite difference, because a derivative misses the jumps of a hard threshold (Ramani,
-    Blu and Unser, Monte-Carlo SURE, 2008).
+    It is a finite difference of `stride` standard deviations, because a derivative misses the
+    jumps of a hard threshold (Ramani, Blu and Unser, Monte-Carlo SURE, 2008).
     """
     probe = jax.random.normal(key, r.shape, r.dtype)
     probe = jnp.where(probe == 0, 1, jnp.sign(probe))  # signs, or circular phases
     visible = 100 * jnp.finfo(r.dtype).eps * jnp.abs(jax.lax.stop_gradient(r))
-    step = jnp.maximum(_PROBE_STEP * jnp.sqrt(observation(r, var)[1]), visible)
+    step = jnp.maximum(stride * jnp.sqrt(observation(r, var)[1]), visible)
     return (probe.conj() * (denoise(r + times(step, probe), var) - mean)).real / step
 
 

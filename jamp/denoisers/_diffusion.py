@@ -60,7 +60,8 @@ class Diffusion(Denoiser):
     """
 
     is_for_images: ClassVar[bool] = True
-    is_generative: ClassVar[bool] = True
+    is_diffusion: ClassVar[bool] = True
+    is_real: ClassVar[bool] = True
     advice: ClassVar[str] = (
         " Diffusion fails on an image far outside its value_range, by default (-1, 1): give that "
         "of yours, such as value_range=(0, 255)."

@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jamp._numerics.arrays import abs2, times
 from jamp._numerics.convert import as_count, as_key, as_shape
 from jamp._numerics.convolution import convolve
 from jamp.denoisers._image import ImageDenoiser, padded_to, require_channels, window_sums
 
 _BLOCKS = 2
+_PATCH, _MOST_REMOVED = 7, 1.5
 _WINDOW = 15  # of the local mean that the network does not see
 
 
@@ -61,9 +63,9 @@ def _unfolded(x: Array) -> Array:
     return x.reshape(h, w, 2, 2, -1).swapaxes(1, 2).reshape(2 * h, 2 * w, -1)
 
 
-def _local_mean(image: Array) -> Array:
-    planes = jnp.pad(jnp.moveaxis(image, -1, 0), [(0, 0)] + [(_WINDOW // 2,) * 2] * 2, "symmetric")
-    return jnp.moveaxis(window_sums(planes, _WINDOW), 0, -1) / _WINDOW**2
+def _local_mean(image: Array, side: int = _WINDOW) -> Array:
+    planes = jnp.pad(jnp.moveaxis(image, -1, 0), [(0, 0)] + [(side // 2,) * 2] * 2, "symmetric")
+    return jnp.moveaxis(window_sums(planes, side), 0, -1) / side**2
 
 
 class NoiseFinder(eqx.Module):
@@ -126,3 +128,10 @@ class UNet(ImageDenoiser):
     def _denoise(self, image: Array) -> Array:
         require_channels(self, image, self.channels)
         return image - self.network(image)
+
+    def in_turn(self, r: Array, var: Array, turn: Array) -> Array:
+        """A run takes it far from the noise that it was trained for. There it must not take more
+        from a patch than the noise holds."""
+        removed = r - super().in_turn(r, var, turn)
+        power = _local_mean(jnp.atleast_3d(abs2(removed)), _PATCH).reshape(r.shape)
+        return r - times(1 / jnp.maximum(power / (_MOST_REMOVED * jnp.mean(var)), 1), removed)

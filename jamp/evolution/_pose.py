@@ -3,6 +3,7 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -13,12 +14,13 @@ from jamp._numerics.batching import constant
 from jamp._parameters import Parametric, rescale
 from jamp.evolution._channel import Channel
 from jamp.evolution._describe import describe, groups
+from jamp.evolution._layered import Layered
 from jamp.evolution._output_rules import is_additive, noise_marks
 from jamp.evolution._question import Question
 from jamp.evolution._recursion import Model
 from jamp.evolution._signals import Integrated, Sampled, Signal
 from jamp.likelihoods._labels import Labelled
-from jamp.priors import Prior
+from jamp.priors import Generative, Prior
 from jamp.solvers import AMP, VAMP, _gauge
 from jamp.solvers._problem import Units, changed, declares_units, is_valid, unscheduled
 from jamp.solvers.em import learned
@@ -45,7 +47,13 @@ def pose(A: Any, question: Question, solver: Any, init: Any) -> tuple[Model, Uni
     gain *= units.x / units.z
 
     signal: Signal
-    if (shape := question.sampled_shape) is None:
+    if isinstance(law, Generative):
+        if not isinstance(solver, VAMP):
+            raise TypeError("only MLVAMP has a state evolution for a Generative")
+        signal = Layered.of(law, dtype, question.folded_signal)
+        applies &= jnp.all(columns > 0)
+        columns, live = jnp.mean(columns)[None], one
+    elif (shape := question.sampled_shape) is None:
         signal = Integrated.of(law, dtype, question.folded_signal, bool(learned(prior)))
         columns, live = groups(columns)
     else:
@@ -87,7 +95,9 @@ def pose(A: Any, question: Question, solver: Any, init: Any) -> tuple[Model, Uni
     return model, units, valid, applies
 
 
-def _size(law: Prior | Array, dtype: Any) -> Array:
+def _size(law: Any, dtype: Any) -> Array:
+    if isinstance(law, Generative):
+        law = law.sample(jax.random.key(0), (law.sizes((64,))[1],), dtype)
     if not isinstance(law, Prior):
         size = magnitude(law).astype(real_dtype(dtype))
     elif declares_units(law) and (moments := law.moments(dtype)):

@@ -17,7 +17,8 @@ from jamp.evolution._pose import pose
 from jamp.evolution._question import Question, make_question
 from jamp.evolution._recursion import Model, Recursion, State
 from jamp.operators import as_operator
-from jamp.solvers import AMP, GAMP, VAMP
+from jamp.priors import Generative
+from jamp.solvers import AMP, GAMP, MLVAMP, VAMP
 from jamp.solvers.em import learned
 
 _STEPS_TO_FIXED_POINT = 4096
@@ -37,6 +38,8 @@ class Evolution(NamedTuple):
     free_energy: Array | None
     """The replica value of -E log p(y) / N there; None unless the model is the true one. Of two
     fixed points, the one with less has the least error that any method can reach."""
+    layers: Array | None = None
+    """Under a generative prior, `mse` for its code and each layer's output, along a last axis."""
 
 
 def state_evolution(
@@ -96,6 +99,8 @@ def state_evolution(
     def predict(solver: Any) -> tuple[Evolution, Array]:
         return _predict(A, question, solver, steps, init, bool(optimal))
 
+    is_layered = isinstance(question.signal, Generative)
+    solver = MLVAMP() if solver is None and is_layered else solver
     evolution, applies = predict(GAMP() if solver is None else solver)
     if solver is None and not isinstance(A, IID):
         evolution = replace_if(~applies, lambda: predict(VAMP())[0], evolution)
@@ -127,7 +132,7 @@ def require_defined(result: Any) -> None:
 
 
 def evolve(model: Model, steps: int, enabled: Array, start: State | None = None) -> Run:
-    """The history holds the error and the overlap."""
+    """The history holds the error, the overlap and the denoiser's memory."""
     eps = float(jnp.finfo(model.live.dtype).eps)
     creeps = learned(model.prior) or learned(model.likelihood)  # as EM does, to no avail
     return run(
@@ -136,7 +141,7 @@ def evolve(model: Model, steps: int, enabled: Array, start: State | None = None)
         Recursion().init(at_step(model, 0)) if start is None else start,
         steps=steps,
         tol=0 if schedule_length(model) else 10 * eps**0.75 if creeps else 100 * eps,
-        record=lambda state: (state.mse, state.whole.bias + state.whole.power),
+        record=lambda state: (state.mse, state.whole.bias + state.whole.power, state.memory),
         enabled=enabled,
         lanes=_LANES if jax.default_backend() == "cpu" else None,
     )
@@ -170,17 +175,19 @@ def _predict(
     failed = result.status == int(Status.DIVERGED)
     blew_up = failed & (result.state.mse > 1e4 * model.signal.power)
     is_defined = valid & applies & (blew_up | ~failed)
-    mse, overlap = result.history
+    mse, overlap, memory = result.history
     mse = jnp.where(
         blew_up & (jnp.arange(cap, dtype=result.steps.dtype) >= result.steps - 1), jnp.inf, mse
     )
 
     free_energy = None
-    if question.prior is None:
+    if question.prior is None and memory is None:
         truth, free_energy = model.channel.truth, result.state.free_energy
         if truth.y_has_units:  # the density of y is in the user's
             parts = 2 if question.dtype.kind == "c" and not truth.loses_phase else 1
             free_energy += parts * model.live * model.mixing.ratio * jnp.log(units.z)
     mse, overlap = rescale(mse, units.x, 2), rescale(overlap, units.x, 2)
-    evolution = Evolution(mse[:steps], overlap[:steps], mse[-1], free_energy)
+    evolution = Evolution(
+        mse[:steps], overlap[:steps], mse[-1], free_energy, memory and memory.errors[:steps]
+    )
     return jax.tree.map(lambda v: jnp.where(is_defined, v, jnp.nan), evolution), applies

@@ -17,7 +17,7 @@ from jamp.evolution._input_rules import is_symmetric
 from jamp.evolution._output_rules import is_additive
 from jamp.likelihoods._poisson import RectifiedPoisson
 from jamp.operators import Operator
-from jamp.priors import Prior
+from jamp.priors import Generative, Prior
 from jamp.solvers._columns import check_parameter_shapes
 from jamp.solvers._problem import unscheduled
 from jamp.solvers._request import as_likelihood, as_prior
@@ -29,7 +29,7 @@ class Question(eqx.Module):
 
     prior: Any
     likelihood: Any
-    signal: Prior | Array
+    signal: Prior | Generative | Array
     channel: Any
     dtype: Any = eqx.field(static=True)
     sampled_shape: Shape | None = eqx.field(static=True)  # of x, unless quadrature will do
@@ -49,6 +49,8 @@ def make_question(
     is_complex = A.is_complex and not is_stacked
     dtype = jax.dtypes.canonicalize_dtype(complex if is_complex else float)
     prior, likelihood = as_prior(prior), as_likelihood(likelihood)
+    if isinstance(prior, Generative):
+        return _about_layers(prior, likelihood, entries, dtype, truth is None and not best)
     signal, channel = _truth(prior, likelihood, truth, dtype)
     shape = entries + columns
     if is_stacked and not all(
@@ -87,6 +89,19 @@ def make_question(
         all(is_symmetric(unscheduled(model), is_complex) for model in (prior, signal)),
         all(_has_even_noise(unscheduled(model), is_complex) for model in (likelihood, channel)),
     )
+
+
+def _about_layers(
+    prior: Generative, likelihood: Any, entries: Shape, dtype: Any, is_plain: bool
+) -> Question:
+    if not is_plain or dtype.kind == "c":
+        raise TypeError("state evolution of a Generative needs a real A, and no truth or optimal")
+    eqx.filter_eval_shape(prior.chain, entries, dtype)  # which checks the shapes
+    latent, channel = _truth(prior.latent, likelihood, None, dtype)
+    if name := _varying_parameter(latent) or _varying_parameter(channel):
+        raise ValueError(f"{name} must be the same for every entry")
+    folded = is_symmetric(latent, False), _has_even_noise(channel, False)
+    return Question(None, None, prior, channel, dtype, None, *folded)
 
 
 def _truth(prior: Any, likelihood: Any, truth: Any, dtype: Any) -> tuple[Any, Any]:

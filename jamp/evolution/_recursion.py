@@ -62,6 +62,7 @@ class State(NamedTuple):
     level: Array  # of the noise in r
     change: Array
     reversals: Array  # of a change so small that rounding may have made it
+    memory: Any  # the denoiser's
 
     @property
     def mse(self) -> Array:
@@ -103,9 +104,8 @@ class Recursion(Solver):
             first = Guess(first.error - lost, first.bias, first.power + lost, first.var - lost)
         x = _floored(first.in_units(mean_of_live(problem.columns)), problem.floor)
         zero = jnp.zeros_like(power)
-        return State(
-            x, mixing.spread(x), prior, likelihood, unseen, unseen, zero, zero, zero + 1, zero
-        )
+        z, memory = mixing.spread(x), signal.first_memory(problem.init)
+        return State(x, z, prior, likelihood, unseen, unseen, zero, zero, zero + 1, zero, memory)
 
     def step(self, problem: Model, state: State) -> State:
         signal, channel, mixing = problem.signal, problem.channel, problem.mixing
@@ -121,7 +121,8 @@ class Recursion(Solver):
         elif problem.follows_residual:
             r = r._replace(var=from_residual)
         r = Noisy(r.gain, *(jnp.clip(v, floor / 16, _BLOW_UP**1.5 * power) for v in r[1:]))
-        passed, plain, information = signal.denoise(prior, r, problem.columns)
+        signal = signal.remembering(state.memory)
+        passed, plain, information, memory = signal.denoise(prior, r, problem.columns)
 
         if problem.holds_scale is not None:
             factor = jnp.where(
@@ -158,7 +159,17 @@ class Recursion(Solver):
             *(blend(a, b, problem.live) for a, b in zip(state.unseen, plain, strict=True))
         )
         return State(
-            x, z, values, likelihood, state.unseen, whole, free_energy, r.noise, change, reversals
+            x,
+            z,
+            values,
+            likelihood,
+            state.unseen,
+            whole,
+            free_energy,
+            r.noise,
+            change,
+            reversals,
+            memory,
         )
 
     def residual(self, problem: Model, state: State) -> Array:

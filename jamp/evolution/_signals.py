@@ -28,6 +28,7 @@ class Denoised(NamedTuple):
     passed: Guess  # each entry weighed by its column's energy
     plain: Guess
     information: Array | None  # I(x; r), under the true model
+    memory: Any = None  # for the next step, of a denoiser that has one
 
 
 class Signal(eqx.Module):
@@ -45,6 +46,13 @@ class Signal(eqx.Module):
         error = jnp.mean(self.var) + jnp.mean(abs2(true - mean))
         bias = jnp.mean((mean.conj() * (true - mean)).real)
         return Guess(error, bias, jnp.mean(abs2(mean)), jnp.mean(var))
+
+    def first_memory(self, error: Array | None) -> Any:
+        """For a run that starts at this error, or from the prior."""
+        return None
+
+    def remembering(self, memory: Any) -> "Signal":
+        return self
 
     @abc.abstractmethod
     def denoise(self, denoiser: Any, r: Noisy, columns: Array) -> Denoised:

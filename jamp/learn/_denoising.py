@@ -17,7 +17,7 @@ from jamp._numerics.convert import as_floating, as_shape
 from jamp._parameters import POSITIVE
 from jamp.denoisers import Denoiser, as_denoiser
 from jamp.denoisers._image import window_sums
-from jamp.learn._stein import risk
+from jamp.learn._stein import training_risk
 
 _GAP = 2  # entries that stay visible between two blind spots
 
@@ -187,7 +187,7 @@ class SURE(DenoisingLoss):
     var: Array = eqx.field(converter=_one_variance)
 
     def each(self, model: Denoiser, example: tuple[Array, ...], key: Array) -> Array:
-        return risk(model, example[0], self.var, key[None]) / self.var
+        return training_risk(model, example[0], self.var, key) / self.var
 
 
 class ScoreMatching(DenoisingLoss):

@@ -11,7 +11,7 @@ from jamp._numerics.arrays import energy, magnitude, ratio, resolution
 from jamp._numerics.batching import constant
 from jamp._numerics.convert import as_floating
 from jamp.learn._leaves import unwrap
-from jamp.learn._stein import risk
+from jamp.learn._stein import training_risk
 from jamp.learn._unfolded import LDAMP
 from jamp.solvers._solution import DenoiserInput
 
@@ -64,7 +64,7 @@ def layer_sure(model: Any, batch: Any, key: Array) -> Array:
     def of_layer(layer: Array) -> Array:
         def of_example(r: Array, r_var: Array, key: Array) -> Array:
             var = 1 / jnp.mean(1 / r_var)
-            return risk(at_step(model.denoiser, layer), r, var, key[None]) / var
+            return training_risk(at_step(model.denoiser, layer), r, var, key) / var
 
         keys = jax.random.split(jax.random.fold_in(key, layer), len(ys))
         return jnp.mean(jax.vmap(of_example)(inputs.r[:, layer], inputs.r_var[:, layer], keys))

@@ -15,7 +15,7 @@ from jamp._numerics.convert import as_count
 from jamp.learn._leaves import Frozen, Positive, unwrap
 from jamp.operators import as_operator
 from jamp.solvers import RED, solve
-from jamp.solvers._calibrate import largest_eigenvalue
+from jamp.solvers._image_start import largest_eigenvalue
 from jamp.solvers._request import make_request
 
 _START_LEVEL = 0.01  # over the power of the matched filter's image

@@ -20,14 +20,20 @@ from jamp.denoisers._base import probed_slopes
 _PER_DECADE = 3
 
 
-def risk(denoiser: Denoiser, r: Array, var: Array, keys: Array) -> Array:
+def _risk(denoiser: Denoiser, r: Array, var: Array, keys: Array, **stride: float) -> Array:
     """mean(|x - r|^2 - var + 2 var dx/dr), with one probe for each key."""
     x = denoiser(r, var)
-    slopes = jax.lax.map(lambda key: probed_slopes(denoiser, r, var, x, key), keys)
+    slopes = jax.lax.map(lambda key: probed_slopes(denoiser, r, var, x, key, **stride), keys)
     return jnp.mean(abs2(x - r) + jnp.broadcast_to(var, r.shape) * (2 * jnp.mean(slopes, 0) - 1))
 
 
-_compiled_risk = eqx.filter_jit(risk)
+_compiled_risk = eqx.filter_jit(_risk)
+
+
+def training_risk(denoiser: Denoiser, r: Array, var: Array, key: Array) -> Array:
+    """A probe of the usual size adds 1% to the noise. A network that sees many entries learns to
+    notice that, and to fake a small slope."""
+    return _risk(denoiser, r, var, key[None], **({} if denoiser.is_separable else {"stride": 0.01}))
 
 
 def sure(denoiser: Any, r: Any, var: Any, *, probes: int = 4, key: Array | None = None) -> Array:

@@ -4,6 +4,7 @@ from jamp.priors._base import Prior
 from jamp.priors._discrete import Discrete
 from jamp.priors._exponentials import BernoulliExponential, Laplace
 from jamp.priors._gaussians import BernoulliGaussian, Gaussian, GaussianMixture
+from jamp.priors._generative import Generative
 from jamp.priors._group import GroupSparse
 from jamp.priors._log_density import LogDensity
 from jamp.priors._uniform import Uniform
@@ -14,6 +15,7 @@ __all__ = [
     "Discrete",
     "Gaussian",
     "GaussianMixture",
+    "Generative",
     "GroupSparse",
     "Laplace",
     "LogDensity",

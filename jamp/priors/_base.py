@@ -21,6 +21,7 @@ class Prior(Denoiser, Parametric):
     """A law for each entry of x. Every method takes r = x + N(0, var), circular if r is complex."""
 
     is_separable: ClassVar[bool] = True
+    is_bayesian: ClassVar[bool] = True
 
     def __call__(self, r: Array, var: Array) -> Array:
         return self.posterior(r, var).mean

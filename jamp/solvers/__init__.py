@@ -4,6 +4,7 @@ from jamp.solvers._solution import Solution
 from jamp.solvers._solve import solve
 from jamp.solvers.amp import AMP
 from jamp.solvers.gamp import GAMP
+from jamp.solvers.mlvamp import MLVAMP
 from jamp.solvers.relaxed_bp import RelaxedBP
 from jamp.solvers.splitting import ADMM, HQS, RED, DiffPIR, ProximalGradient
 from jamp.solvers.vamp import VAMP
@@ -13,6 +14,7 @@ __all__ = [
     "AMP",
     "GAMP",
     "HQS",
+    "MLVAMP",
     "RED",
     "VAMP",
     "DiffPIR",

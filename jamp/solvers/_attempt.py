@@ -118,7 +118,7 @@ def _audited(request: Request, solution: Solution) -> Solution:
     messages = messages.rescaled(units.x / problem.units.x, units.z / problem.units.z)
     values = rescale_values(problem.likelihood, solution.likelihood, 1 / problem.units.z)
     problem = replaced(problem, likelihood=filled(problem.likelihood, values))
-    problem, messages = constant((problem, messages._replace(control=None)))
+    problem, messages = constant((problem, messages.by_column))
     unreliable = problem.each_column(
         lambda one, own: is_overconfident(one, own, solution.used_vamp), messages
     )
@@ -138,5 +138,7 @@ def _first_state(em: EM, problem: Problem, start: Array | Checkpoint | None) -> 
     fresh = em.init(problem)
     messages = start.messages.rescaled(start.units.x / units.x, start.units.z / units.z)
     edges = fresh.messages.edges and (messages.edges or fresh.messages.edges)
-    messages = messages._replace(control=messages.control.resumed(), edges=edges)
+    is_alike = jax.tree.structure(messages.inner) == jax.tree.structure(fresh.messages.inner)
+    inner = messages.inner if is_alike else fresh.messages.inner
+    messages = messages._replace(control=messages.control.resumed(), edges=edges, inner=inner)
     return fresh._replace(messages=select(finite, messages, fresh.messages)), finite

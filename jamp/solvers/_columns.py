@@ -95,7 +95,7 @@ def across_columns(model: Any, values: dict[str, Array], entries: Shape) -> dict
     """Learned values with the columns last, laid out so that `for_column` reads them back."""
     laid_out = {}
     for name, value in values.items():
-        spec = model.specs()[name]
+        spec = model.spec(name)
         value = jnp.moveaxis(value, -1, -1 - spec.component_axes)
         shape = _entry_shape(value, spec)
         if all(_readings(shape, entries, shape[-1:])):

@@ -10,13 +10,14 @@ from jamp._engine import Status, schedule_length
 from jamp._numerics.batching import is_traced, replace_if
 from jamp.operators import Factorized
 from jamp.operators._matrices import SMALL
-from jamp.priors import Gaussian, Prior
+from jamp.priors import Gaussian, Generative, Prior
 from jamp.solvers._attempt import Settings, attempt, audited
 from jamp.solvers._messages import MessagePassing, Messages
 from jamp.solvers._problem import Problem, unscheduled
 from jamp.solvers._request import Request
 from jamp.solvers._solution import Solution
 from jamp.solvers.gamp import GAMP
+from jamp.solvers.mlvamp import MLVAMP
 from jamp.solvers.relaxed_bp import RelaxedBP
 from jamp.solvers.vamp import VAMP
 
@@ -101,6 +102,8 @@ def _robust(request: Request, settings: Settings, enabled: Array | None = None) 
 
 def run_solvers(solver: MessagePassing | None, request: Request, settings: Settings) -> Solution:
     A = request.A
+    if solver is None and isinstance(request.prior, Generative):
+        solver = MLVAMP()
     if solver is not None:
         return _checked(solver, request, settings)
     cheap_solves = isinstance(A, Factorized) or A.has_orthonormal_rows or A.has_flat_entries

@@ -81,6 +81,7 @@ def finish(
         var += abs2(messages.x) * _gauge.scale_doubt(
             at_step(problem, last), messages, state.stretch
         )
+    beliefs = None if problem.chain is None else messages.inner.beliefs
     estimates = {
         "x": x,
         "var": rescale(var, units.x, 2) if solver.has_variance else None,
@@ -88,6 +89,9 @@ def finish(
         "r": times(units.x, messages.r),
         "r_var": jnp.minimum(rescale(messages.r_var, units.x, 2), jnp.finfo(x.dtype).max),
         "support": support,
+        "latent": beliefs and beliefs[0].mean,
+        "latent_var": beliefs and beliefs[0].var,
+        "layers": beliefs and beliefs[1:],
         "prior": rescale_values(problem.prior, state.prior, units.x),
         "likelihood": rescale_values(problem.likelihood, state.likelihood, units.z),
     }

@@ -6,8 +6,7 @@ import numpy as np
 
 from jamp._numerics.batching import is_traced
 from jamp.operators import Operator
-from jamp.priors import Prior
-from jamp.solvers._calibrate import is_blur
+from jamp.solvers._image_start import is_blur
 from jamp.solvers._messages import MessagePassing
 from jamp.solvers._problem import unscheduled
 from jamp.solvers._request import Request
@@ -17,11 +16,11 @@ from jamp.solvers.splitting import ADMM, HQS, DiffPIR
 def for_images(request: Request) -> MessagePassing | None:
     """The solver for a denoiser that message passing would not serve; else None."""
     A, prior = request.A, unscheduled(request.prior)
-    if prior.is_generative:
+    if prior.is_diffusion:
         return DiffPIR()
     if not A.is_linear:
         return ADMM()
-    if not (prior.is_for_images or (A.is_local and not isinstance(prior, Prior))):
+    if not (prior.is_for_images or (A.is_local and not prior.is_bayesian)):
         return None
     if prior.is_proximal:
         return ADMM()

@@ -8,7 +8,7 @@ from scipy.stats import chi2
 
 from jamp._numerics.arrays import abs2, energy, ratio
 from jamp.operators import Wavelet
-from jamp.solvers._calibrate import flat_start, is_blur, linear_part
+from jamp.solvers._image_start import flat_start, is_blur, linear_part
 from jamp.solvers._problem import Problem
 
 _LEAST_SIDE = 16

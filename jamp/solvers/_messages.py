@@ -55,6 +55,12 @@ class Messages(NamedTuple):
     s_var: Array
     control: Any  # a Control; None inside `Problem.each_column`
     edges: Any = None  # in RelaxedBP, a score and a curvature for each non-zero of A
+    inner: Any = None  # what a solver keeps beside these, for all columns and in no units of x or z
+
+    @property
+    def by_column(self) -> "Messages":
+        """Without what the columns share."""
+        return self._replace(control=None, inner=None)
 
     def rescaled(self, x_factor: Array, z_factor: Array) -> "Messages":
         def pair(mean: Array, var: Array, factor: Array) -> tuple[Array, Array]:
@@ -68,6 +74,7 @@ class Messages(NamedTuple):
             *pair(self.s, self.s_var, 1 / z_factor),
             self.control,
             self.edges and pair(self.edges[0], self.edges[1], 1 / x_factor),
+            self.inner,
         )
 
 
@@ -154,6 +161,9 @@ class MessagePassing(Solver):
         if isinstance(problem.prior, Prior) and (moments := problem.prior.moments(problem.y.dtype)):
             mean, var = (jnp.broadcast_to(v, shape) for v in moments)
             belief = times(1 / unit, mean), var / unit / unit
+        return self.started(problem, start, belief)
+
+    def started(self, problem: Problem, start: Array | None, belief: Any) -> Messages:
         messages = problem.each_column(self.first_messages, start, belief)
         return messages._replace(control=Control.start(messages.x))
 
@@ -186,9 +196,18 @@ class MessagePassing(Solver):
     def proposed(self, problem: Problem, old: Messages, damping: Array) -> Messages:
         def one_column(problem: Problem, own: Messages) -> Messages:
             new = self.propose(problem, own._replace(control=old.control), damping)
-            return new._replace(control=None)
+            return new.by_column
 
-        return problem.each_column(one_column, old._replace(control=None))
+        return problem.each_column(one_column, old.by_column)
+
+    def denoised(self, problem: Problem, old: Messages, new: Messages, damping: Array) -> Messages:
+        """The rest of a step, from r."""
+        x, var = problem.denoise(new.r, new.r_var)
+        return new._replace(x=x, var=var)
+
+    def seen_by_prior(self, problem: Problem, new: Messages) -> tuple[Array, Array]:
+        """The draws of the prior in Gaussian noise, and its variance, for EM."""
+        return problem.for_prior(new.r, new.r_var)
 
     def refitted(self, problem: Problem, new: Messages, names: tuple[str, ...]) -> Values:
         """The likelihood's learned parameters, after a step on one column."""
@@ -204,9 +223,7 @@ class MessagePassing(Solver):
         control, adaptive = old.control, self.damping is None
         damping = control.damping if adaptive else jnp.asarray(self.damping, old.var.dtype)
         damping = jnp.where(control.steps == 0, 1, damping)  # there is nothing to blend with yet
-        new = self.proposed(problem, old, damping)
-        x, var = problem.denoise(new.r, new.r_var)
-        new = new._replace(x=x, var=var)
+        new = self.denoised(problem, old, self.proposed(problem, old, damping), damping)
         if problem.holds_scale is not None:
             power = total(jnp.where(problem.y != 0, abs2(new.p) + new.p_var, 0))
             factor = jnp.sqrt(ratio(energy(problem.y), power, 1.0))

@@ -13,7 +13,6 @@ from jamp._numerics.convert import replaced
 from jamp._parameters import Parametric
 from jamp.denoisers import Posterior
 from jamp.operators._views import Weighted, join_parts, split_parts
-from jamp.priors import Prior
 
 _LEAST_CURVATURE = 0.05  # the part of the curvatures' total size that must be left in their sum
 
@@ -46,6 +45,8 @@ class Problem(eqx.Module):
     is_coupled: bool = eqx.field(static=True)  # see `each_column`
     around: Array | None = None  # where a nonlinear A was measured
     survey: Any = None  # what the solver's `prepare` found out about A
+    chain: Any = None  # the prepared layers of a generative prior
+    gains: Any = None  # a belief about unknown factors on the rows of A
     holds_scale: Array | None = None  # whether each step must keep the power of A x
     needs_rest: bool = eqx.field(default=False, static=True)  # of the variances too, not only x
     learns_noise: bool = eqx.field(default=False, static=True)
@@ -127,7 +128,7 @@ class Problem(eqx.Module):
         It is 1 under a given Bayesian model or a fixed penalty, whose fixed point it would move.
         With a learned noise it tends to 1, and meanwhile covers for parameters that are wrong.
         """
-        if self.prior.is_proximal or (isinstance(self.prior, Prior) and not self.learns_noise):
+        if self.prior.is_proximal or (self.prior.is_bayesian and not self.learns_noise):
             return jnp.ones((), s_var.dtype)
         expected = total(s_var)
         return ratio(expected, total(abs2(s) + resolution(s.dtype) * s_var**2), 1.0)

@@ -33,6 +33,7 @@ class Request(NamedTuple):
     key: Array | None
     start: Array | Checkpoint | None
     real_x: bool  # although y is complex
+    is_joint: bool = False  # the columns of y are one problem, whatever the prior
 
     @property
     def columns(self) -> Shape:
@@ -42,7 +43,7 @@ class Request(NamedTuple):
     @property
     def coupled(self) -> Shape:
         """The columns, if the prior makes them one problem."""
-        return self.columns if unscheduled(self.prior).couples_columns else ()
+        return self.columns if self.is_joint or unscheduled(self.prior).couples_columns else ()
 
     @property
     def x_dtype(self) -> np.dtype:
@@ -75,12 +76,12 @@ def make_request(
 ) -> Request:
     A = as_operator(A)
     y, mask = _measurements(A, y, mask)
-    y_dtype, real_x = _dtypes(A, y.dtype, dtype)
+    prior, likelihood = as_prior(prior), as_likelihood(likelihood)
+    y_dtype, real_x = _dtypes(A, y.dtype, dtype, A.expects_real or unscheduled(prior).is_real)
     A = jax.tree.map(lambda leaf: _at_precision(leaf, y_dtype), A)
     columns = y.shape[len(A.output_shape) :]
     x_dtype = real_dtype(y_dtype) if real_x else y_dtype
 
-    prior, likelihood = as_prior(prior), as_likelihood(likelihood)
     unscheduled(likelihood).check(y, y_dtype)
     if isinstance(model := unscheduled(prior), priors.Prior):
         model.check(x_dtype)
@@ -112,13 +113,13 @@ def _measurements(A: Operator, y: Any, mask: Any) -> tuple[Any, Any]:
     return y, mask
 
 
-def _dtypes(A: Operator, given: np.dtype, asked: Any) -> tuple[np.dtype, bool]:
+def _dtypes(A: Operator, given: np.dtype, asked: Any, expects_real: bool) -> tuple[np.dtype, bool]:
     """The dtype of y in the solve, and whether x is real although that is complex."""
     complex_data = A.is_complex or given.kind == "c"
     if not jnp.issubdtype(given, jnp.inexact):  # labels and counts have no precision of their own
         stored = (leaf.dtype for leaf in jax.tree.leaves(A) if eqx.is_inexact_array(leaf))
         given = next(stored, np.dtype(float))
-    precision, complex_x = real_dtype(floating_dtype(given)), complex_data and not A.expects_real
+    precision, complex_x = real_dtype(floating_dtype(given)), complex_data and not expects_real
     if asked is not None:
         try:
             is_inexact = jnp.issubdtype(asked, jnp.inexact)
@@ -194,7 +195,7 @@ def _resumed(model: Any, earlier: Any) -> Any:
     """`model`, learning from where `earlier` left off, if that is a model of the same form."""
     if not learned(model) or type(model) is not type(earlier):
         return model
-    resumed = model.with_values({name: Learn(getattr(earlier, name)) for name in learned(model)})
-    blank = dict.fromkeys(model.specs())
+    resumed = model.with_values({name: Learn(earlier.given(name)) for name in learned(model)})
+    blank = dict.fromkeys([*model.specs(), *learned(model)])
     same_form = eqx.tree_equal(model.with_values(blank), earlier.with_values(blank))
     return resumed if same_form else model

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from jamp._engine import Status
+from jamp.layers import Belief
 from jamp.solvers._messages import Messages
 from jamp.solvers._problem import Units
 
@@ -51,6 +52,11 @@ class Solution(eqx.Module):
     r_var: Array
     support: Array | None
     """The probability that each entry is not zero, under a sparse prior."""
+    latent: Array | None
+    """The posterior mean of a generative prior's code."""
+    latent_var: Array | None
+    layers: tuple[Belief, ...] | None
+    """The posterior `mean` and `var` of the output of each of its layers."""
     prior: Any
     """The prior, with learned parameters now fixed."""
     likelihood: Any

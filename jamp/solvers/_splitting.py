@@ -14,7 +14,7 @@ from jamp._numerics.convert import replaced
 from jamp._parameters import POSITIVE, Domain, Learn, Values, numbers_in, rescale
 from jamp.operators import Ridge
 from jamp.operators._views import Weighted
-from jamp.solvers import _calibrate, _image_noise, _noise_model
+from jamp.solvers import _image_noise, _image_start, _noise_model
 from jamp.solvers._control import Step
 from jamp.solvers._data_step import Data
 from jamp.solvers._messages import VARIABLES, MessagePassing, Messages, Trial
@@ -74,7 +74,7 @@ class Splitting(MessagePassing):
         """The denoiser's input, for all columns at once."""
         return new.r
 
-    def denoised(self, problem: Problem, old: Messages, new: Messages, x: Array) -> Messages:
+    def updated(self, problem: Problem, old: Messages, new: Messages, x: Array) -> Messages:
         return new._replace(x=x)
 
     def planned(self, request: Request, steps: int | None) -> "Splitting":
@@ -83,7 +83,7 @@ class Splitting(MessagePassing):
         is_set = is_set or (self.level is not None and self.first_level is None)
         falls = not is_set if self.schedule is None else self.schedule == "falling"
         # After a blur, a few steps are best. Gaps, and weights that follow x, take longer.
-        is_easy = _calibrate.is_blur(request.A) and request.is_white and request.mask is None
+        is_easy = _image_start.is_blur(request.A) and request.is_white and request.mask is None
         usual = self.default_steps * (1 if is_easy else 4)
         length = steps or schedule_length((self, prior)) or usual
         return replaced(self, length=length if falls else None)
@@ -93,8 +93,8 @@ class Splitting(MessagePassing):
         return self.length
 
     def survey(self, problem: Problem) -> Array:
-        return _calibrate.largest_eigenvalue(
-            _calibrate.linear_part(problem.A, problem.around), problem.y.dtype
+        return _image_start.largest_eigenvalue(
+            _image_start.linear_part(problem.A, problem.around), problem.y.dtype
         )
 
     def is_torn(self, problem: Problem) -> Array:
@@ -106,14 +106,14 @@ class Splitting(MessagePassing):
     def first_messages(
         self, problem: Problem, start: Array | None, belief: tuple[Array, Array] | None
     ) -> Messages:
-        x = _calibrate.flat_start(problem) if start is None else start
-        level = jnp.maximum(_calibrate.start_error(problem, x), 1e4 * resolution(x.dtype))
+        x = _image_start.flat_start(problem) if start is None else start
+        level = jnp.maximum(_image_start.start_error(problem, x), 1e4 * resolution(x.dtype))
         noise = level * problem.survey / 4
         if _image_noise.is_image(problem):
             shown = _image_noise.noise_in_details(problem, x)
             noise = jnp.where(_image_noise.shows_noise(problem), shown, noise)
         elif not problem.A.has_orthonormal_rows:
-            most_noise, least_level = _calibrate.deep_fit(problem, x)
+            most_noise, least_level = _image_start.deep_fit(problem, x)
             noise, level = jnp.minimum(noise, most_noise), jnp.fmax(level, least_level)
         if self.first_level is not None:
             level = rescale(self.first_level, 1 / problem.units.x, 2)
@@ -171,7 +171,7 @@ class Splitting(MessagePassing):
         new = self.proposed(problem, old, one)
         new = new._replace(r=self.to_denoise(problem, old, new))
         turn = None if self.length is None else control.steps
-        new = self.denoised(problem, old, new, problem.estimate(new.r, new.r_var, turn))
+        new = self.updated(problem, old, new, problem.estimate(new.r, new.r_var, turn))
         new = new._replace(p=problem.each_column(lambda one, x: one.A.forward(x), new.x))
         # r and the anchor hold a run's memory, so they must have settled too.
         step = Step.measure(old, new, one)

@@ -93,10 +93,10 @@ class EM(Solver):
         new = trial.accepted
 
         if prior:
-            prior = tuned.prior.em_update(*tuned.for_prior(new.r, new.r_var), tuple(prior))
+            prior = tuned.prior.em_update(*self.inner.seen_by_prior(tuned, new), tuple(prior))
         if names := tuple(likelihood):
             likelihood = tuned.each_column(
-                lambda one, own: self.inner.refitted(one, own, names), new._replace(control=None)
+                lambda one, own: self.inner.refitted(one, own, names), new.by_column
             )
         if (gain := self.inner.white_gain(problem)) is not None:
             prior, likelihood = divide_floor(tuned, prior, likelihood, gain)

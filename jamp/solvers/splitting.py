@@ -15,8 +15,8 @@ from jamp._numerics.arrays import energy, inner, ratio, safe_sqrt, times
 from jamp._numerics.batching import constant
 from jamp._parameters import PROPORTION
 from jamp.operators import Ridge
-from jamp.solvers._calibrate import linear_part
 from jamp.solvers._data_step import Data, data_step
+from jamp.solvers._image_start import linear_part
 from jamp.solvers._messages import Messages
 from jamp.solvers._problem import Problem
 from jamp.solvers._splitting import Splitting, as_setting
@@ -78,7 +78,7 @@ class ADMM(Splitting):
             return planned
         return constant(jnp.where(old.control.steps == 0, planned, jnp.mean(old.r_var)))
 
-    def denoised(self, problem: Problem, old: Messages, new: Messages, x: Array) -> Messages:
+    def updated(self, problem: Problem, old: Messages, new: Messages, x: Array) -> Messages:
         if not self._balances(problem):
             return new._replace(x=x)
         # Wohlberg, ADMM penalty parameter selection by residual balancing, 2017.
@@ -113,7 +113,7 @@ class RED(Splitting):
     def towards_data(self, old: Messages, data: Data) -> Ridge:
         return data_step(old, data, old.anchor)
 
-    def denoised(self, problem: Problem, old: Messages, new: Messages, x: Array) -> Messages:
+    def updated(self, problem: Problem, old: Messages, new: Messages, x: Array) -> Messages:
         return new._replace(x=new.r, anchor=x)
 
 
@@ -194,7 +194,7 @@ class ProximalGradient(Splitting):
             old.anchor + times(1 / jnp.maximum(data.weight, data.largest), slope), residual
         )
 
-    def denoised(self, problem: Problem, old: Messages, new: Messages, x: Array) -> Messages:
+    def updated(self, problem: Problem, old: Messages, new: Messages, x: Array) -> Messages:
         if not self.accelerated:
             return new._replace(x=x, anchor=x)
         count = old.control.steps.astype(old.var.dtype)

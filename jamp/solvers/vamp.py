@@ -8,7 +8,6 @@ from jax import Array
 
 from jamp._numerics.arrays import resolution, times
 from jamp.operators._matrices import SMALL
-from jamp.priors import Prior
 from jamp.solvers._linear_stage import EntrywiseStage, LinearStage, PooledStage
 from jamp.solvers._messages import UNINFORMED, MessagePassing, Messages, as_damping, blend
 from jamp.solvers._problem import Problem
@@ -80,9 +79,7 @@ class VAMP(MessagePassing):
         fit = stage.fit(problem, y, jnp.maximum(noise_var, floor), anchor, anchor_var, old)
         s, s_var = fit.s, jnp.where(problem.observed, fit.s_var, 0)
         # A slope gives a denoiser's error only if it is Bayesian; else the residual must.
-        r_var = (
-            fit.r_var if isinstance(problem.prior, Prior) else fit.r_var / problem.trust(s, s_var)
-        )
+        r_var = fit.r_var if problem.prior.is_bayesian else fit.r_var / problem.trust(s, s_var)
         r, r_var = anchor + fit.step, jnp.clip(r_var, floor, UNINFORMED)
 
         p, p_var = y - times(1 / fit.s_var, s), jnp.broadcast_to(fit.p_var, s_var.shape)

@@ -1,0 +1,55 @@
+"""What every layer provides."""
+
+import abc
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from jamp._numerics.convert import as_floating
+from jamp._parameters import NON_NEGATIVE
+
+
+class Belief(NamedTuple):
+    """Independent Gaussians, one for each entry."""
+
+    mean: Array
+    var: Array
+
+
+def as_setting(value: Any, label: str, domain: Any = NON_NEGATIVE) -> Array:
+    array = domain.checked(as_floating(value, label), label)
+    if array.ndim:
+        raise ValueError(f"{label} must be one number, not an array of shape {array.shape}")
+    return array
+
+
+class Layer(eqx.Module):
+    """output = layer(input) + N(0, noise_var), on real vectors."""
+
+    noise_var: eqx.AbstractVar[Array]
+
+    @abc.abstractmethod
+    def __call__(self, x: Array) -> Array:
+        """The output without its noise."""
+
+    @abc.abstractmethod
+    def _noiseless(self, before: Belief, after: Belief) -> tuple[Belief, Belief]:
+        """`posterior`, if there were no noise."""
+
+    def prepared(self, dtype: Any) -> Self:
+        """With the work done that calls of `posterior` can share."""
+        return self
+
+    def posterior(self, before: Belief, after: Belief) -> tuple[Belief, Belief]:
+        """Of the input and of the output, if the input is N(`before`) and `after.mean` is the
+        output plus noise of `after.var`."""
+        noise_var = self.noise_var.astype(after.var.dtype)
+        total = after.var + noise_var
+        given, made = self._noiseless(before, Belief(after.mean, total))
+        pull, rest = noise_var / total, after.var / total
+        mean = made.mean + pull * (after.mean - made.mean)
+        return given, Belief(
+            mean, rest * (rest * made.var + jnp.broadcast_to(noise_var, rest.shape))
+        )
