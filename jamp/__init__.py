@@ -1,8 +1,20 @@
 """Recover a signal from indirect, noisy or incomplete measurements: `jamp.solve(A, y)`."""
 
-from jamp import denoisers, ensembles, layers, learn, likelihoods, operators, plot, priors, testing
+from jamp import (
+    ambiguity,
+    denoisers,
+    ensembles,
+    layers,
+    learn,
+    likelihoods,
+    operators,
+    plot,
+    priors,
+    testing,
+)
 from jamp._engine import ConvergenceWarning, PerStep, SolveError, Status
 from jamp._parameters import Learn
+from jamp.bilinear import BiGAMP, Calibration, Factorization, calibrate, factorize
 from jamp.evolution import Evolution, state_evolution, threshold
 from jamp.solvers import (
     ADMM,
@@ -27,9 +39,12 @@ __all__ = [
     "MLVAMP",
     "RED",
     "VAMP",
+    "BiGAMP",
+    "Calibration",
     "ConvergenceWarning",
     "DiffPIR",
     "Evolution",
+    "Factorization",
     "Learn",
     "PerStep",
     "ProximalGradient",
@@ -37,8 +52,11 @@ __all__ = [
     "Solution",
     "SolveError",
     "Status",
+    "ambiguity",
+    "calibrate",
     "denoisers",
     "ensembles",
+    "factorize",
     "layers",
     "learn",
     "likelihoods",

@@ -243,8 +243,7 @@ def test_the_bounded_network_keeps_its_bound_and_its_rate(bound):
     r = normal(1, 12, 12)
     jacobian = np.reshape(jax.jacfwd(wild)(r, 1.0), (144, 144))
     assert 0.99 * bound < np.linalg.norm(jacobian, 2) <= bound * (1 + 1e-5)
-    found = denoisers.lipschitz_constant(wild, r, 1.0, of_residual=True)
-    assert float(found) == pytest.approx(np.linalg.norm(jacobian - np.eye(144), 2), rel=0.01)
+    assert 0.97 * bound < denoisers.lipschitz_constant(wild, r, 1.0) < 1.001 * bound
 
     # The singular values of A run from 0.6 to 1, and the step is 1 / 1.02.
     A = operators.Convolution([[0.1, 0.8, 0.1]], r.shape)
@@ -260,7 +259,12 @@ def test_filters_are_normalised_as_operators():
     assert 0.95 < peak <= 1
 
 
-def test_the_constant_of_a_denoiser_without_derivatives():
+def test_the_constant_of_a_linear_denoiser_is_its_norm():
+    matrix = normal(0, 6, 6) + 1j * normal(1, 6, 6)
+    found = denoisers.lipschitz_constant(
+        lambda r, var: matrix @ r, 0 * matrix[0], 1, of_residual=True
+    )
+    assert float(found) == pytest.approx(np.linalg.norm(matrix - np.eye(6), 2), rel=1e-3)
     denoiser = denoisers.NumPy(lambda r, var: r * np.arange(4) / 2)
     assert float(denoisers.lipschitz_constant(denoiser, np.ones(4), 1.0)) == pytest.approx(
         1.5, 1e-3

@@ -193,3 +193,24 @@ def test_blank_lanes_leave_a_batch_and_its_gradient_alone(kind):
     assert float(slope) == pytest.approx(
         float(both(1.01)[0][0] - both(0.99)[0][0]) / 0.02, rel=1e-2
     )
+
+
+def test_a_blur_that_does_not_wrap_round_is_refused():
+    with pytest.raises(ValueError, match="mode"):
+        jamp.solve(BLUR, ndimage.convolve(IMAGE, KERNEL, mode="reflect"), denoisers.pretrained())
+
+
+def test_correlated_noise_is_not_amplified():
+    noise = 12 * ndimage.gaussian_filter(NOISE, 0.7)
+    y, d = BLUR @ IMAGE + noise, denoisers.pretrained()
+    told = jamp.solve(BLUR, y, d, likelihoods.Gaussian(noise.var())).x
+    assert psnr(jamp.solve(BLUR, y, d).x, IMAGE) > psnr(told, IMAGE) - 1.5
+
+
+def test_noise_under_a_mask_is_found_and_gaps_are_not_taken_for_it():
+    seen, d = np.random.default_rng(1).random(IMAGE.shape) < 0.7, denoisers.pretrained()
+    noisy = jamp.solve(operators.Mask(seen), (IMAGE + 25 * NOISE)[seen], d)
+    assert float(noisy.likelihood.noise_var) ** 0.5 == pytest.approx(25, rel=0.25)
+    listed = jamp.solve(operators.Mask(seen), IMAGE[seen], d).x
+    zeroed = jamp.solve(operators.Diagonal(1.0 * seen), IMAGE * seen, d).x
+    assert psnr(zeroed, IMAGE) > psnr(listed, IMAGE) - 0.5

@@ -65,7 +65,9 @@ class Layout(NamedTuple):
                 raise refuse(field, value, " or ".join(map(repr, _CHOICES[field])))
             if field not in {*_CHOICES, *_UNUSED, *cls._fields} and not field.startswith("_"):
                 raise refuse(field, value, "no such field")
-        given = {k: tuple(v) if isinstance(v, list) else v for k, v in config.items()}
+        given: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in config.items()
+        }
         layout = cls(**{field: given[field] for field in given.keys() & set(cls._fields)})
         for field, plain in (("down_block_types", "DownBlock2D"), ("up_block_types", "UpBlock2D")):
             kinds = getattr(layout, field)
@@ -105,9 +107,8 @@ class _Pass:
 
     def norm(self, name: str, x: Array) -> Array:
         groups = x.reshape(x.shape[0] * x.shape[1], self.layout.norm_num_groups, -1)
-        groups = jax.nn.standardize(
-            groups, (0, 2), epsilon=self.layout.norm_eps, algorithm="stable"
-        )
+        groups -= jnp.mean(groups, (0, 2), keepdims=True)
+        groups *= jax.lax.rsqrt(jnp.mean(groups**2, (0, 2), keepdims=True) + self.layout.norm_eps)
         gain, bias = self.weights(name)
         return groups.reshape(x.shape) * gain[None, None] + bias[None, None]
 

@@ -28,11 +28,11 @@ def _deviations(config: dict[str, Any]) -> tuple[float, ...]:
     if config.get("rescale_betas_zero_snr"):
         raise refuse("rescale_betas_zero_snr", True, False)
     count = config.get("num_train_timesteps", 1000)
-    ends = np.array([config.get("beta_start", 1e-4), config.get("beta_end", 0.02)])
+    first, last = config.get("beta_start", 1e-4), config.get("beta_end", 0.02)
     kept = np.cos((np.arange(count + 1) / count + 0.008) / 1.008 * np.pi / 2) ** 2
     schedules = {
-        "linear": np.linspace(*ends, count),
-        "scaled_linear": np.linspace(*np.sqrt(ends), count) ** 2,
+        "linear": np.linspace(first, last, count),
+        "scaled_linear": np.linspace(first**0.5, last**0.5, count) ** 2,
         "squaredcos_cap_v2": np.minimum(1 - kept[1:] / kept[:-1], 0.999),
     }
     name, betas = config.get("beta_schedule", "linear"), config.get("trained_betas")

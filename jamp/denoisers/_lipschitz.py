@@ -10,7 +10,6 @@ from jax import Array
 
 from jamp._numerics.arrays import abs2, energy, matmul, ratio, times
 from jamp._numerics.convert import as_count, as_floating, as_key
-from jamp._numerics.krylov import gauss_rule
 from jamp._parameters import POSITIVE
 from jamp.denoisers._adapters import NumPy
 from jamp.denoisers._base import as_denoiser
@@ -86,13 +85,12 @@ class Lipschitz(ImageDenoiser):
 
 
 def lipschitz_constant(
-    denoiser: Any, r: Any, var: Any, *, of_residual: bool = False, steps: int = 30
+    denoiser: Any, r: Any, var: Any, *, of_residual: bool = False, steps: int = 40
 ) -> Array:
-    """The most that `denoiser` stretches a small change of r; or that r - denoiser(r) does.
+    """The most that `denoiser` stretches a change of r, or that r - denoiser(r) does.
 
-    It is the norm of the Jacobian at r, by `steps` of Lanczos iteration, so the constant over all
-    inputs is at least this. Jumps, as of a hard threshold, do not show. `NumPy` has no Jacobian,
-    and gets power iteration on finite differences.
+    It is |d(r + e) - d(r)| / |e| for the worst e of norm sqrt(var) that `steps` of power iteration
+    find, so the constant over all inputs is at least this.
 
     >>> round(float(lipschitz_constant(lambda r, var: r * jnp.arange(4.0), jnp.ones(4), 1.0)), 3)
     3.0
@@ -106,17 +104,16 @@ def _stretch(denoiser: Any, r: Array, var: Array, of_residual: bool, steps: int)
     def mapped(r: Array) -> Array:
         return denoiser(r, var) - r if of_residual else denoiser(r, var)
 
+    # Without a derivative, the Jacobian is taken for its own transpose.
+    here, transposed = (
+        (mapped(r), lambda v: (v,)) if isinstance(denoiser, NumPy) else jax.vjp(mapped, r)
+    )
+    length = jnp.sqrt(jnp.mean(var)).astype(r.real.dtype)
+
+    def pushed(direction: Array, _: None) -> tuple[Array, Array]:
+        moved = r + times(ratio(length, jnp.sqrt(energy(direction))), direction)
+        response = mapped(moved) - here
+        return transposed(response.conj())[0].conj(), ratio(energy(response), energy(moved - r))
+
     probe = jax.random.normal(jax.random.key(0), r.shape, r.dtype)
-    if isinstance(denoiser, NumPy):
-        here, length = mapped(r), jnp.sqrt(jnp.mean(var)).astype(r.real.dtype)
-
-        def pushed(change: Array, _: None) -> tuple[Array, Array]:
-            response = mapped(r + times(ratio(length, jnp.sqrt(energy(change))), change)) - here
-            return response, jnp.sqrt(energy(response)) / length
-
-        return jnp.max(jax.lax.scan(pushed, probe, length=steps)[1])
-
-    _, forward = jax.linearize(mapped, r)
-    backward = jax.linear_transpose(forward, r)
-    squares, _ = gauss_rule(forward, lambda v: backward(v.conj())[0].conj(), probe, steps)
-    return jnp.sqrt(jnp.max(squares))
+    return jnp.sqrt(jnp.max(jax.lax.scan(pushed, probe, length=steps)[1]))

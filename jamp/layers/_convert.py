@@ -68,7 +68,8 @@ def _guesses(network: Any, params: Any) -> Iterator[list[Layer]]:
         return
     dense = list(_dense_layers(params or network))
     usual = [_activation(getattr(jax.nn, name)) for name in _USUAL]
-    for hidden, last in itertools.product([*usual, [LeakyReLU(0.2)]], usual):
+    inner: list[list[Layer]] = [*usual, [LeakyReLU(0.2)]]
+    for hidden, last in itertools.product(inner, usual):
         yield [*(v for layer in dense[:-1] for v in (layer, *hidden)), *dense[-1:], *last]
 
 

@@ -10,13 +10,14 @@ from jax import Array
 
 from jamp._numerics.adaptive import adaptive_rule
 from jamp._numerics.arrays import along_first_axis
+from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_pytree_function
 from jamp._numerics.tails import half_line
 from jamp._parameters import REAL
 from jamp.layers._base import Belief, Layer, as_setting
 
 _EDGES = np.array([-12, -6, -3, -1, 1, 3, 6, 12])  # in standard deviations of the input
-_SPLITS = 8
+_SPLITS = 16
 
 
 def _mixed(shares: Array, means: Array, vars_: Array | float = 0.0) -> Belief:
@@ -81,9 +82,8 @@ class Elementwise(Layer):
         with jax.ensure_compile_time_eval():
             points = jnp.array([-0.7, 0.4, 1.3])
             together, apart = fn(points), jnp.hstack([fn(points[k : k + 1]) for k in range(3)])
-            if isinstance(together, jax.core.Tracer):
-                together = apart = np.zeros(3)
-        if np.shape(together) != (3,) or not np.allclose(together, apart, 1e-4, equal_nan=True):
+        is_same = is_traced(together) or np.allclose(together, apart, 1e-4, equal_nan=True)
+        if not (np.shape(together) == (3,) and is_same):
             raise ValueError(f"Elementwise needs a function of each entry alone, unlike {fn!r}")
         self.fn, self.noise_var = as_pytree_function(fn), as_setting(noise_var, "noise_var")
 

@@ -5,6 +5,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jamp import denoisers, likelihoods
@@ -43,7 +44,7 @@ class _ModelBased(eqx.Module):
         """A^H y / |A|^2: the matched filter's image, which is real if x is."""
         A, largest = unwrap((self.A, self.largest))
         request = make_request(A, y, self.denoiser, None, None, self.dtype, None, None)
-        if not (is_traced(request.y) or jnp.isfinite(request.y).all()):
+        if not (is_traced(request.y) or np.isfinite(np.asarray(request.y)).all()):
             raise ValueError("y is not finite: it holds NaN or infinity")
         image = times(1 / largest, request.A.H @ request.y)
         return image if request.x_dtype.kind == "c" else image.real

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jamp._engine import Solver, run
@@ -110,7 +111,7 @@ class Generative(Denoiser, Parametric):
         if jnp.issubdtype(dtype, jnp.complexfloating):
             raise TypeError("Generative is a law for real x: pass dtype=float")
         for name, spec in self.latent.specs().items():
-            found = jnp.shape(numbers_in(getattr(self.latent, name)))
+            found = np.shape(numbers_in(getattr(self.latent, name)))
             if not broadcasts_to(found[: max(len(found) - spec.component_axes, 0)], (code,)):
                 raise ValueError(
                     f"{self.latent.label(name)} has shape {found}, but the code has {code} entries"

@@ -138,7 +138,7 @@ def _first_state(em: EM, problem: Problem, start: Array | Checkpoint | None) -> 
     fresh = em.init(problem)
     messages = start.messages.rescaled(start.units.x / units.x, start.units.z / units.z)
     edges = fresh.messages.edges and (messages.edges or fresh.messages.edges)
-    is_alike = jax.tree.structure(messages.inner) == jax.tree.structure(fresh.messages.inner)
-    inner = messages.inner if is_alike else fresh.messages.inner
+    shapes = [jax.tree.map(jnp.shape, v.inner) for v in (messages, fresh.messages)]
+    inner = messages.inner if shapes[0] == shapes[1] else fresh.messages.inner
     messages = messages._replace(control=messages.control.resumed(), edges=edges, inner=inner)
     return fresh._replace(messages=select(finite, messages, fresh.messages)), finite

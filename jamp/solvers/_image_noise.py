@@ -6,9 +6,9 @@ import numpy as np
 from jax import Array
 from scipy.stats import chi2
 
-from jamp._numerics.arrays import abs2, energy, ratio
+from jamp._numerics.arrays import abs2, energy, ratio, resolution
 from jamp.operators import Wavelet
-from jamp.solvers._image_start import flat_start, is_blur, linear_part
+from jamp.solvers._image_start import is_blur, linear_part
 from jamp.solvers._problem import Problem
 
 _LEAST_SIDE = 16
@@ -16,7 +16,7 @@ _REGIONS = 4  # along each axis
 _FAINT = 1e-3  # an eigenvalue of A A^H, over the largest
 _MIDDLE = (0.3, 0.7)
 _FEW_GAPS = 0.1
-_TORN = 2.5
+_TORN = 1.5
 _LEAK = 2e-4  # the share of y that a natural image has where A fades out
 
 
@@ -81,29 +81,31 @@ def noise_in_details(problem: Problem, start: Array) -> Array:
     return jnp.minimum(found, power)
 
 
-def is_torn(problem: Problem) -> Array:
-    """Whether A is a circular blur, but y jumps from edge to edge as no such blur would let it.
+def _jumps(image: Array, axis: int) -> tuple[Array, Array, Array]:
+    """Mean squares between lines: at the seam where the image wraps round, the largest away from
+    it, and the largest over a long way across it."""
+    lines, reach = jnp.moveaxis(image, axis, 0), image.shape[axis] // 8
 
-    Deblurring then makes of that jump one that is far larger.
-    """
-    A, shape = problem.A, problem.y.shape
-    wraps = A.inner.is_local and A.inner.is_periodic and not A.rows.ndim
-    if not (wraps and len(shape) > 1 and min(shape) >= _LEAST_SIDE):
-        return jnp.array(False)
-    y, found = jax.lax.stop_gradient(problem.y - problem.A.forward(flat_start(problem))), []
-    x = problem.A.ridge(y, _FAINT * problem.survey).x
-    gain = jnp.mean(abs2(problem.A.forward(jnp.ones_like(x))))
-
-    def jumps(image: Array, axis: int, distance: int) -> tuple[Array, Array]:
-        """The largest mean square between lines `distance` apart: near the seam, and elsewhere."""
-        lines, edge = jnp.moveaxis(image, axis, 0), image.shape[axis] // 8
+    def profile(distance: int) -> Array:
         squares = abs2(lines - jnp.roll(lines, distance, 0)).reshape(len(lines), -1)
-        profile = jnp.roll(jnp.mean(squares, 1), edge - distance // 2)
-        return jnp.max(profile[: 2 * edge]), jnp.max(profile[2 * edge :])
+        return jnp.roll(jnp.mean(squares, 1), reach - distance // 2)
 
-    for axis in range(y.ndim):
-        (seam, inside), (across, _) = jumps(x, axis, 1), jumps(y, axis, y.shape[axis] // 8)
-        found.append(
-            seam > _TORN * (inside + ratio(across, gain, jnp.inf)) + _LEAK * jnp.mean(abs2(x))
-        )
+    near = profile(1)
+    return near[reach], jnp.max(near[2 * reach :]), jnp.max(profile(reach)[: 2 * reach])
+
+
+def is_torn(problem: Problem) -> Array:
+    """Whether A is a circular blur, but y jumps from edge to edge more sharply than that blur
+    would let it. Deblurring would spread the jump over the whole image."""
+    A, y = problem.A, jax.lax.stop_gradient(problem.y)
+    wraps = A.inner.is_local and A.inner.is_periodic and not A.rows.ndim
+    if not (wraps and y.ndim > 1 and min(y.shape) >= _LEAST_SIDE):
+        return jnp.array(False)
+    found = []
+    for axis, size in enumerate(A.input_shape):
+        edge = A.forward((jnp.indices(A.input_shape)[axis] < size // 2).astype(y.dtype))
+        sharpest = jnp.max(abs2(edge - jnp.roll(edge, 1, axis)))
+        sharpness = ratio(sharpest, _jumps(edge, axis)[2], 1.0)
+        seam, inside, across = _jumps(y, axis)
+        found.append(seam > _TORN * (inside + sharpness * across) + resolution(y.dtype))
     return jnp.any(jnp.stack(found))

@@ -1,5 +1,7 @@
 """What a splitting solver reads from the data: a start, and how wrong that is."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -23,7 +25,7 @@ def is_blur(A: Operator) -> bool:
     return A.is_local and 2 * A.shape[0] > A.shape[1]
 
 
-def largest_eigenvalue(A: Operator, dtype: jnp.dtype) -> Array:
+def largest_eigenvalue(A: Operator, dtype: Any) -> Array:
     """Of A^H A; a little over, since Lanczos iteration comes from below."""
     probe = setup_probes(6, 1, A.input_shape, dtype)[0]
     if A.has_orthonormal_rows:

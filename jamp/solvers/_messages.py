@@ -109,6 +109,7 @@ class MessagePassing(Solver):
 
     damping: eqx.AbstractVar[Any]
     has_variance: ClassVar[bool] = True
+    has_gains: ClassVar[bool] = False
 
     @abc.abstractmethod
     def survey(self, problem: Problem) -> Any:
@@ -192,6 +193,10 @@ class MessagePassing(Solver):
         r_var = jnp.full(shape, UNINFORMED, real_dtype(dtype))
         p, p_var = jnp.zeros_like(problem.y), jnp.full(problem.y.shape, UNINFORMED, r_var.dtype)
         return Messages(x, var, x, r_var, x, var, p, p_var, p, 0 * p_var, None)
+
+    def informed(self, problem: Problem, state: Messages) -> Problem:
+        """The problem, with what this solver has found out about it beside x."""
+        return problem
 
     def proposed(self, problem: Problem, old: Messages, damping: Array) -> Messages:
         def one_column(problem: Problem, own: Messages) -> Messages:

@@ -84,7 +84,14 @@ class Problem(eqx.Module):
     def for_prior(self, r: Array, var: Array) -> tuple[Array, Array]:
         return times(self.prior_unit, r), var * self.prior_unit * self.prior_unit
 
+    def gained(self, p: Array, var: Array) -> tuple[Array, Array]:
+        """The belief about the gains times A x."""
+        mean, doubt = self.gains
+        return mean * p, abs2(mean) * var + doubt * (abs2(p) + var)
+
     def for_likelihood(self, p: Array, var: Array) -> tuple[Array, Array, Array]:
+        if self.gains is not None:
+            p, var = self.gained(p, var)
         if self.is_stacked:
             p, var = join_parts(p), (var[0] + var[1]) / 2
         unit = self.likelihood_unit
@@ -116,6 +123,10 @@ class Problem(eqx.Module):
         kept = jnp.where(self.seen, found.var / var, 1)
         if self.is_stacked:
             s, s_var, kept = split_parts(s), jnp.stack([s_var] * 2), jnp.stack([kept] * 2)
+        if self.gains is not None:
+            share = abs2(self.gains.mean) * p_var / self.gained(p, p_var)[1]
+            s, s_var = self.gains.mean.conj() * s, abs2(self.gains.mean) * s_var
+            kept = 1 - share + share * kept
         if not self.is_white:  # outliers and lost phases curve the wrong way, and may outweigh
             lacking = jnp.maximum(_LEAST_CURVATURE * total(jnp.abs(s_var)) - total(s_var), 0)
             added = ratio(lacking, total(jnp.abs(s_var))) * jnp.abs(s_var)

@@ -33,7 +33,7 @@ class Request(NamedTuple):
     key: Array | None
     start: Array | Checkpoint | None
     real_x: bool  # although y is complex
-    is_joint: bool = False  # the columns of y are one problem, whatever the prior
+    has_gains: bool = False  # unknown ones on the rows of A, which make the columns one problem
 
     @property
     def columns(self) -> Shape:
@@ -43,7 +43,7 @@ class Request(NamedTuple):
     @property
     def coupled(self) -> Shape:
         """The columns, if the prior makes them one problem."""
-        return self.columns if self.is_joint or unscheduled(self.prior).couples_columns else ()
+        return self.columns if self.has_gains or unscheduled(self.prior).couples_columns else ()
 
     @property
     def x_dtype(self) -> np.dtype:
@@ -54,7 +54,7 @@ class Request(NamedTuple):
         """Whether the noise is Gaussian and of one variance, once row weights have whitened it.
         Coupled columns share those weights, so they get none for it."""
         model, scheduled = unscheduled(self.likelihood), isinstance(self.likelihood, PerStep)
-        if not isinstance(model, likelihoods.Gaussian):
+        if self.has_gains or not isinstance(model, likelihoods.Gaussian):
             return False
         if self.coupled and self.mask is not None and self.mask.ndim == self.y.ndim:
             return False

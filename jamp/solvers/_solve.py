@@ -9,11 +9,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from jamp._engine import ConvergenceWarning, SolveError, Status, schedule_length
+from jamp._engine import ConvergenceWarning, SolveError, Solver, Status, schedule_length
 from jamp._numerics.arrays import real_dtype
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_count, as_numbers, replaced
 from jamp.operators._matrices import as_sparse
+from jamp.priors import Generative
 from jamp.solvers._attempt import Settings
 from jamp.solvers._columns import across_columns
 from jamp.solvers._default import run_solvers
@@ -24,6 +25,7 @@ from jamp.solvers._problem import unscheduled
 from jamp.solvers._request import Request, make_request
 from jamp.solvers._solution import Checkpoint, Solution
 from jamp.solvers.em import filled
+from jamp.solvers.mlvamp import MLVAMP
 from jamp.solvers.relaxed_bp import RelaxedBP
 
 DEFAULT_STEPS = 900
@@ -78,17 +80,25 @@ def solve(
     True
     """
     if solver is not None and not isinstance(solver, MessagePassing):
-        raise TypeError(f"solver must be an instance such as jamp.GAMP(), not {solver!r}")
+        hint = "; that one is for jamp.factorize" if isinstance(solver, Solver) else ""
+        raise TypeError(f"solver must be an instance such as jamp.GAMP(), not {solver!r}{hint}")
     if gradient not in ("unroll", "implicit"):
         raise ValueError(f'gradient must be "unroll" or "implicit", not {gradient!r}')
     A = as_sparse(A) if isinstance(solver, RelaxedBP) else A
     request = make_request(A, y, prior, likelihood, mask, dtype, key, init)
+    request = request._replace(has_gains=solver is not None and solver.has_gains)
     require_in_range(request)
     solver = for_images(request) if solver is None else solver
     if solver is not None:
         solver = solver.planned(request, None if steps is None else as_count(steps, "steps"))
         if solver.has_variance and not request.A.is_linear:
             raise TypeError("a Nonlinear A needs ADMM, HQS, RED or ProximalGradient as its solver")
+    if (
+        isinstance(request.prior, Generative)
+        and request.prior.learned
+        and not isinstance(solver, MLVAMP | None)
+    ):
+        raise TypeError("only MLVAMP learns a Generative's latent prior: give all its parameters")
     settings = _settings(request, solver, steps, tol, save, progress, gradient == "implicit")
 
     # Outside a trace, a fallback compiles only if it is needed. Inside one, all compile as one.

@@ -74,7 +74,8 @@ class EM(Solver):
             if _gauge.may_lose_scale(problem.prior, problem.likelihood)
             else None
         )
-        if problem.is_coupled and stretch is None:  # each column learns a size of its own
+        if problem.is_coupled and stretch is None and not self.inner.has_gains:
+            # Each column learns a size of its own.
             power = power.reshape(*[1] * len(problem.A.input_shape), -1)
         else:
             power = jnp.mean(power)
@@ -88,7 +89,7 @@ class EM(Solver):
 
     def step(self, problem: Problem, state: Tuned) -> Tuned:
         _, prior, likelihood, stretch = state
-        tuned = _tuned(problem, prior, likelihood, stretch)
+        tuned = self.inner.informed(_tuned(problem, prior, likelihood, stretch), state.messages)
         trial = self.inner.trial(tuned, state.messages)
         new = trial.accepted
 

@@ -1,0 +1,8 @@
+"""Problems with two unknown factors."""
+
+from jamp.bilinear._bigamp import BiGAMP
+from jamp.bilinear._calibrate import Calibration, calibrate
+from jamp.bilinear._factorize import factorize
+from jamp.bilinear._result import Factorization
+
+__all__ = ["BiGAMP", "Calibration", "Factorization", "calibrate", "factorize"]

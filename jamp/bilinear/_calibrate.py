@@ -1,0 +1,135 @@
+"""Blind calibration: Y = diag(gains) A X + noise."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jamp import priors
+from jamp._numerics.arrays import abs2, times
+from jamp._numerics.convert import as_floating, replaced
+from jamp._parameters import Learn, Values
+from jamp.layers import Belief
+from jamp.operators import as_operator
+from jamp.solvers import VAMP, Solution, solve
+from jamp.solvers._columns import check_parameter_shapes
+from jamp.solvers._messages import UNINFORMED, Messages, blend
+from jamp.solvers._problem import Problem
+from jamp.solvers._request import Request
+from jamp.solvers.em import filled, starting_values
+
+_SPREAD = 0.25  # the first variance of the gains, over their mean square
+
+
+class _Gains(NamedTuple):
+    belief: Belief
+    learned: Values
+
+
+class _Calibrating(VAMP):
+    """Two factors meet in each measurement: a gain, and an entry of A X, which VAMP estimates.
+
+    Schulke, Caltagirone and Zdeborova, Blind sensor calibration using approximate message passing,
+    2015.
+    """
+
+    has_gains: ClassVar[bool] = True
+
+    prior: priors.Prior = eqx.field(kw_only=True)
+
+    def planned(self, request: Request, steps: int | None) -> "_Calibrating":
+        if request.real_x:
+            raise TypeError("calibrate needs a complex x if A or Y is complex")
+        self.prior.check(request.y.dtype)
+        check_parameter_shapes(self.prior, request.A.output_shape, ())
+        return self
+
+    def init(self, problem: Problem, start: Array | None = None) -> Messages:
+        dtype, shape, one = problem.y.dtype, problem.observed.shape, jnp.ones_like(problem.count)
+        learned = starting_values(self.prior, dtype, one, one / 2)
+        prior = filled(self.prior, learned)
+        mean, var, *_ = prior.posterior(jnp.ones(shape, dtype), 100 * one)
+        return super().init(problem, start)._replace(inner=_Gains(Belief(mean, var), learned))
+
+    def informed(self, problem: Problem, state: Messages) -> Problem:
+        return replaced(problem, gains=state.inner.belief)
+
+    def denoised(self, problem: Problem, old: Messages, new: Messages, damping: Array) -> Messages:
+        (gains, _), learned = old.inner
+
+        def evidence(one: Problem, p: Array, p_var: Array) -> tuple[Array, Array]:
+            """The slope of a column's log evidence in each gain, and its curvature."""
+            _, _, s, s_var = replaced(one, gains=None).observe(*one.gained(p, p_var))
+            s_var = jnp.maximum(s_var, 0)
+            return p.conj() * s + times(p_var * (abs2(s) - s_var), gains), (abs2(p) + p_var) * s_var
+
+        pull, precision = (jnp.sum(v, -1) for v in problem.each_column(evidence, new.p, new.p_var))
+        var = 1 / jnp.maximum(precision, 1 / UNINFORMED)
+        seen, prior = gains + times(var, pull), filled(self.prior, learned)
+        fitted = learned and prior.em_update(seen, var, tuple(learned))
+        found = _Gains(Belief(*prior.posterior(seen, var)[:2]), fitted)
+        inner = jax.tree.map(lambda a, b: blend(a, b, damping), old.inner, found)
+        return super().denoised(problem, old, new, damping)._replace(inner=inner)
+
+
+class Calibration(eqx.Module):
+    """The gains with their variances and learned prior, and the whole `Solution` for X."""
+
+    gains: Array
+    gains_var: Array
+    gains_prior: Any
+    solution: Solution
+
+    x = property(lambda self: self.solution.x)
+    var = property(lambda self: self.solution.var)
+    prior = property(lambda self: self.solution.prior)
+    likelihood = property(lambda self: self.solution.likelihood)
+    status = property(lambda self: self.solution.status)
+    converged = property(lambda self: self.solution.converged)
+    steps = property(lambda self: self.solution.steps)
+    message = property(lambda self: self.solution.message)
+
+
+def calibrate(
+    A: Any,
+    Y: Any,
+    prior: Any = None,
+    *,
+    gains: Any = None,
+    likelihood: Any = None,
+    key: Array | None = None,
+    **options: Any,
+) -> Calibration:
+    """Estimate X and each sensor's gain from Y ~ likelihood(diag(gains) A X).
+
+    Args:
+        A: The nominal array, as in `solve`.
+        Y: One column for each snapshot. The gains show only in what snapshots share.
+        prior: Of X, as in `solve`. It must be sparse or otherwise narrow, unless A is tall.
+        gains: Their prior, or an array of rough values. By default they lie around 1, with a
+            learned variance. That mean also settles the factor that gains and X can trade.
+        likelihood: As in `solve`, as are `key` and `options` such as `mask` and `steps`.
+
+    >>> import jamp
+    >>> A = jamp.ensembles.IID(40, 10).sample(jax.random.key(0))
+    >>> true = jnp.linspace(0.7, 1.3, 40)
+    >>> Y = true[:, None] * (A @ jax.random.normal(jax.random.key(1), (10, 8)))
+    >>> bool(jamp.ambiguity.error_up_to_scale(calibrate(A, Y).gains, true) < 1e-4)
+    True
+    """
+    A = as_operator(A)
+    if np.ndim(Y) != len(A.output_shape) + 1 or np.shape(Y)[-1] < 2:
+        raise ValueError(
+            f"Y has shape {np.shape(Y)}, but needs {A.output_shape} and a last axis of at least 2 "
+            "snapshots: any one is explained by the gains alone"
+        )
+    if not isinstance(gains, priors.Prior):
+        mean = as_floating(1.0 if gains is None else gains, "gains, unless it is a prior,")
+        gains = priors.Gaussian(mean, Learn(_SPREAD * jnp.mean(abs2(mean))))
+    solution = solve(A, Y, prior, likelihood, _Calibrating(prior=gains), key=key, **options)
+    belief, learned = solution.checkpoint.messages.inner
+    found, var = (jnp.where(jnp.isnan(solution.x).any(), jnp.nan, v) for v in belief)
+    return Calibration(found, var, filled(gains, learned), solution)

@@ -1,0 +1,139 @@
+"""`factorize`: its arguments, checked, and its failures, raised."""
+
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jamp import priors
+from jamp._engine import ConvergenceWarning, SolveError, Status, schedule_length
+from jamp._numerics.batching import is_traced
+from jamp._numerics.convert import as_count, as_key, replaced
+from jamp._parameters import NON_NEGATIVE
+from jamp.bilinear._bigamp import BiGAMP
+from jamp.bilinear._entries import Listed, as_entries
+from jamp.bilinear._fit import Settings, fit
+from jamp.bilinear._problem import Task, make_task
+from jamp.bilinear._rank import at_chosen_rank
+from jamp.bilinear._result import Factorization
+from jamp.solvers._columns import check_parameter_shapes
+from jamp.solvers._request import as_likelihood
+
+DEFAULT_STEPS = 2500
+
+
+def factorize(
+    Y: Any,
+    rank: int | None = None,
+    *,
+    left: Any = None,
+    right: Any = None,
+    likelihood: Any = None,
+    key: Array | None = None,
+    solver: BiGAMP | None = None,
+    restarts: int = 1,
+    steps: int | None = None,
+    tol: Any = 1e-4,
+) -> Factorization:
+    """Estimate both factors of Y ~ likelihood(left @ right), real or complex.
+
+    Args:
+        Y: A matrix with NaN or a mask where it is not observed; or a scipy.sparse matrix that
+            lists what is, for which time and memory follow the listed entries.
+        rank: By default it is chosen from the data. For a dictionary, the number of atoms.
+        left: The prior of the left factor, of shape (rows, rank). By default Gaussian.
+        right: That of the right one. By default Gaussian, with a learned variance for each
+            component. A sparse one makes `left` a dictionary.
+        likelihood: By default Gaussian noise of a learned variance. `GaussianMixture()` allows
+            for outliers, and `Probit()` for signs.
+        key: For the random start.
+        solver: By default `BiGAMP()`.
+        restarts: How many starts to run side by side. The one that predicts Y best is kept.
+        steps: A cap on the steps of a fit.
+        tol: Stop once a step would change the product by 100 `tol` of its error.
+
+    It fails as `solve` does. docs/bilinear.md says what the data leave open.
+
+    >>> Y = np.outer(np.arange(1.0, 31), np.cos(np.arange(20)))
+    >>> found = factorize(np.where(np.eye(30, 20), np.nan, Y))
+    >>> found.rank, bool(abs(found.product - Y).max() < 0.01)
+    (1, True)
+    """
+    if not (solver is None or isinstance(solver, BiGAMP)):
+        raise TypeError(f"solver must be jamp.BiGAMP(), not {solver!r}")
+    for name, prior in (("left", left), ("right", right)):
+        if not (prior is None or isinstance(prior, priors.Prior)):
+            raise TypeError(f"{name} must be a prior such as priors.Gaussian(), not {prior!r}")
+    task = make_task(as_entries(Y), left, right, as_likelihood(likelihood))
+    settings = Settings(
+        BiGAMP() if solver is None else solver,
+        DEFAULT_STEPS if steps is None else as_count(steps, "steps"),
+        NON_NEGATIVE.checked(tol, "tol"),
+        as_count(restarts, "restarts"),
+        jax.random.key(0) if key is None else as_key(key),
+    )
+    if schedule_length((task, settings)):
+        raise TypeError("factorize takes no PerStep")
+    rank = None if rank is None else as_count(rank, "rank")
+    _check_models(task, rank)
+    if not is_traced(task.entries):
+        _check_data(task)
+    if rank is None:
+        result = at_chosen_rank(task, settings)
+    else:
+        _check_rank(task, rank)
+        result = fit(task, rank, jnp.int32(rank), settings).result
+
+    if is_traced(result.status):
+        return result
+    if (status := Status(int(result.status))) is Status.INVALID_INPUT:
+        raise ValueError(f"a parameter is outside its range in {task.entries.values.dtype}")
+    if status is Status.DIVERGED:
+        raise SolveError(result.message)
+    if status is Status.MAX_STEPS and steps is None and tol > 0:
+        warnings.warn(result.message, ConvergenceWarning, stacklevel=2)
+    return replaced(result, rank=int(result.rank))
+
+
+def _check_models(task: Task, rank: int | None) -> None:
+    entries, dtype = task.entries, task.entries.values.dtype
+    task.likelihood.check(entries.values, dtype)
+    check_parameter_shapes(
+        task.likelihood, () if isinstance(entries, Listed) else entries.shape, ()
+    )
+    for prior, shape in (
+        (task.left, (entries.shape[0], rank or 1)),
+        (task.right, (rank or 1, entries.shape[1])),
+    ):
+        prior.check(dtype)
+        check_parameter_shapes(prior, shape, ())
+    if rank is None and task.is_dictionary:
+        raise ValueError("with a sparse factor, give rank: the number of atoms in the dictionary")
+
+
+def _check_data(task: Task) -> None:
+    values, seen = task.entries.values, task.entries.seen
+    if not np.any(seen):
+        raise ValueError("Y has no observed entry: NaN and masks mark the missing ones")
+    if not np.all(np.isfinite(values)):
+        raise ValueError(f"Y holds infinity, or numbers too large for {values.dtype}")
+    wrong = task.likelihood.out_of_range(jnp.where(seen, values, jnp.nan))
+    if not is_traced(wrong) and np.any(wrong):
+        raise ValueError(
+            f"Y holds {np.real_if_close(np.asarray(values)[np.asarray(wrong)][0]):g}, but "
+            f"{type(task.likelihood).__name__} takes {task.likelihood.expects}"
+        )
+
+
+def _check_rank(task: Task, rank: int) -> None:
+    extent, (m, n) = task.entries.extent(), task.entries.shape
+    rows, columns, count = (m, n, m * n) if is_traced(extent) else map(int, extent)
+    unknowns = rank * (min(rows, columns) if task.is_dictionary else rows + columns - rank)
+    if unknowns > count or (rank > min(rows, columns) and not task.is_dictionary):
+        raise ValueError(
+            f"rank {rank} is too large: {count} observed entries, in {rows} rows and {columns} "
+            "columns, cannot determine that many components. Lower rank, or leave it out"
+        )

@@ -1,0 +1,86 @@
+"""What `factorize` returns."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jamp._engine import Status
+from jamp._numerics.arrays import abs2, matmul
+from jamp._numerics.batching import is_traced
+from jamp._numerics.convert import as_numbers, replaced
+
+_MESSAGES = {
+    Status.CONVERGED: Status.CONVERGED.message,
+    Status.MAX_STEPS: (
+        "The run reached its step cap while the product was still moving. Raise steps, lower the "
+        "rank, or try several restarts."
+    ),
+    Status.DIVERGED: (
+        "The run diverged. Leave the damping out, or lower the rank. If you gave parameters, check "
+        "their units or leave them out so that they are learned."
+    ),
+    Status.INVALID_INPUT: (
+        "Y holds infinity or what its likelihood cannot give, nothing is observed, or a parameter "
+        "is outside its range. Outside jit and vmap, the same call raises an error that says which."
+    ),
+}
+
+
+class Factorization(eqx.Module):
+    """Y is about `left @ right`. The factors are posterior means; NaN if the run failed."""
+
+    left: Array
+    right: Array
+    left_var: Array
+    right_var: Array
+    rank: Any
+    """An integer. Under `jit` it is an array, and the components beyond it are zero."""
+    left_prior: Any
+    """With learned parameters now fixed; so are the next two."""
+    right_prior: Any
+    likelihood: Any
+    status: Array
+    steps: Array
+    history: Array
+    """The distance from a fixed point at each step."""
+
+    @property
+    def product(self) -> Array:
+        """The whole matrix, which is formed only now."""
+        return matmul(self.left, self.right)
+
+    @property
+    def product_var(self) -> Array:
+        """The posterior variance of each of its entries."""
+        spread = matmul(abs2(self.left), self.right_var)
+        return spread + matmul(self.left_var, abs2(self.right) + self.right_var)
+
+    def at(self, rows: Any, columns: Any) -> Array:
+        """`product[rows, columns]` for integer indices, without forming the rest."""
+        rows, columns = jnp.broadcast_arrays(
+            as_numbers(rows, "rows"), as_numbers(columns, "columns")
+        )
+        sizes = len(self.left), self.right.shape[1]
+        for name, indices, size in zip(("rows", "columns"), (rows, columns), sizes, strict=True):
+            if not (is_traced(indices) or np.all((-size <= indices) & (indices < size))):
+                raise IndexError(f"{name} must be under {size}")
+        return jnp.sum(self.left[rows] * self.right.T[columns], axis=-1)
+
+    def failed_if(self, status: Array) -> "Factorization":
+        """With that status and NaN factors, if it is a failure."""
+        failed = status >= int(Status.DIVERGED)
+        names = ("left", "right", "left_var", "right_var")
+        blanked = {name: jnp.where(failed, jnp.nan, getattr(self, name)) for name in names}
+        return replaced(self, status=jnp.where(failed, status, self.status), **blanked)
+
+    @property
+    def converged(self) -> Array:
+        return self.status == int(Status.CONVERGED)
+
+    @property
+    def message(self) -> str:
+        """The status in words, with advice."""
+        return _MESSAGES[Status(int(np.max(self.status)))]
