@@ -130,6 +130,7 @@ def small_network():
 
 
 def test_any_operator_and_likelihood_and_several_columns():
+    """Some rows of this Fourier transform are real but for rounding."""
     prior, xs = small_network()
     A = operators.Fourier((10, 10), np.random.default_rng(1).random((10, 10)) < 0.6)
     z, x = A @ xs.transpose(1, 2, 0), xs.transpose(1, 2, 0)

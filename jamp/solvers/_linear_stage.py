@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import abs2, energy, matmul, ratio, resolution, times, total
+from jamp._numerics.arrays import abs2, energy, matmul, ratio, resolution, safe_sqrt, times, total
 from jamp.operators import Factorized, Operator, Ridge
 from jamp.operators._factorized import Diagonalised, diagonalise
 from jamp.operators._matrices import SMALL
@@ -112,6 +112,9 @@ class PooledStage(LinearStage):
         rows = even
         if not (problem.is_white or reuse):
             rows = column_scales(balanced.H, dtype)
+            if problem.is_stacked:  # a part that is 0 but for rounding must not be scaled up
+                shared = safe_sqrt(jnp.mean(rows**2, axis=0, keepdims=True))
+                rows = jnp.where(rows > 0, shared, 0)
             rows = ratio(ratio(total(rows), problem.count), rows, 1.0)
             balanced = Weighted(
                 A.inner, jnp.broadcast_to(A.rows, rows.shape) * rows, balanced.columns

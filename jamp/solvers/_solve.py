@@ -63,7 +63,7 @@ def solve(
         dtype: `float` or `complex`, for x. By default complex if A or y is.
         steps: A cap on the steps; with `PerStep`, by default its length.
         tol: Stop once a step would change x by less than this fraction. 0 runs all steps.
-        key: For the probes of a denoiser that has no exact posterior.
+        key: For the probes of a denoiser that has no exact posterior, and for DiffPIR's noise.
         init: A `Solution` to resume, or an estimate of x to start from.
         save: A function of each step's x, whose results become `history`.
         gradient: "unroll" differentiates the steps taken. "implicit" differentiates the fixed
