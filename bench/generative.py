@@ -134,8 +134,8 @@ def digits() -> None:
         )
 
     report("ML-VAMP", lambda y: jamp.solve(A, y, prior).x)
-    for starts in (1, 16):
-        for weight in (0.03, 0.1, 0.3):
+    for starts in (1, 128):
+        for weight in (0.01, 0.03, 0.1):
             report(
                 f"descent, {starts} starts, weight {weight}",
                 lambda y, w=weight, s=starts: descended(mlp, A, y, jnp.array(w), s),

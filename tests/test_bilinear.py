@@ -37,12 +37,32 @@ def test_the_rank_the_noise_and_the_error_are_found():
         assert float(found.product_var.sum() / error) == pytest.approx(1, abs=0.3)
 
 
-def test_an_offset_and_weak_components_are_kept():
-    rng = np.random.default_rng(0)
-    Z = 30 + rng.standard_normal((90, 2)) * [1, 0.03] @ rng.standard_normal((2, 120))
-    found = jamp.factorize(np.where(np.isnan(problem()[1]), np.nan, Z))
-    assert found.rank == 3
-    assert db(found.product - 30, Z - 30) < -50
+@pytest.mark.parametrize("offset", [100, 1000])
+def test_components_under_a_large_offset_are_kept(offset):
+    for seed in range(5):
+        Z, Y = low_rank(seed, 0.4, 30, SHAPE, 2)
+        found = jamp.factorize(Y + offset)
+        assert found.rank == 3
+        assert db(found.product - offset, Z) < -33
+
+
+def test_a_loud_column_gets_no_component_of_its_own():
+    loud = np.r_[100, np.ones(SHAPE[1] - 1)]
+    for seed in range(6):
+        Z, Y = problem(seed, 30)
+        assert jamp.factorize(Y + Z * (loud - 1)).rank == 3
+
+
+def test_a_rank_that_the_data_barely_determine_is_found():
+    Z, Y = low_rank(0, 0.27, 50, (100, 100), 10)
+    assert db(jamp.factorize(Y).product, Z) < -35
+
+
+def test_non_negative_factors():
+    rng, law = np.random.default_rng(1), priors.BernoulliExponential()
+    Z = rng.random((90, 3)) @ rng.random((3, 120))
+    Y = np.where(np.isnan(problem()[1]), np.nan, Z + 0.01 * rng.standard_normal(SHAPE))
+    assert db(jamp.factorize(Y, 3, left=law, right=law).product, Z) < -40
 
 
 def test_under_jit_and_vmap_spare_columns_are_zero_and_a_bad_lane_stays_apart():
@@ -130,6 +150,11 @@ def test_blind_calibration_is_near_the_calibrated_array():
     assert ambiguity.error_up_to_scale(found.x, X) < 1.26 * ambiguity.error_up_to_scale(known, X)
     error = ambiguity.error_up_to_scale(found.gains, gains)
     assert float(found.gains_var.mean()) == pytest.approx(error, rel=0.5)
+    with pytest.raises(ValueError, match="one scene"):
+        jamp.calibrate(A, (gains * (A @ X[:, 0]))[:, None] + Y - gains[:, None] * (A @ X))
+    taper = np.logspace(2, 4, 64)
+    tapered = jamp.calibrate(A, taper[:, None] * Y, gains=taper)
+    assert ambiguity.error_up_to_scale(np.asarray(tapered.gains) / taper, gains) < 1e-2
     with pytest.raises(ValueError, match="at least 2 snapshots"):
         jamp.calibrate(A, Y[:, 0])
 

@@ -31,6 +31,16 @@ def test_tweedie_is_near_the_bayes_denoiser_at_any_offset(name):
         assert np.median([tweedie.gap(name, var, 20_000, k, 500.0 * k) for k in range(3)]) < 0.1
 
 
+def test_an_outlier_leaves_tweedie_alone():
+    x = sparse(np.random.default_rng(0), 20_000)
+    r = x + 0.1 * normal(1, x.size)
+    errors = [
+        np.sum((denoisers.Tweedie()(np.r_[v, r[1:]], 0.01) - np.r_[v, x[1:]]) ** 2)
+        for v in (0, 1e3, 1e5)
+    ]
+    assert db(max(errors) / errors[0]) < 0.1
+
+
 def test_tweedie_takes_uneven_noise_any_units_and_no_spread():
     prior, x = priors.BernoulliGaussian(0.1, var=1.0), sparse(np.random.default_rng(0), 20_000)
     var = np.geomspace(1e-3, 1, x.size)

@@ -122,6 +122,19 @@ def test_one_layer_gives_vamps_answer_and_its_prediction():
     assert float(learned.prior.latent.rate) == pytest.approx(np.mean(p.x != 0), rel=0.2)
 
 
+def test_a_signal_off_the_range_widens_the_variance_and_a_bias_changes_nothing():
+    *stages, last, _ = network(0).layers
+    A, x, y, noise = trial(
+        0, 100, priors.Generative([*stages, layers.Linear(last.weight, noise_var=0.05)])
+    )
+    found = jamp.solve(A, y, priors.Generative([*stages, layers.Linear(last.weight)]), noise)
+    assert float(found.var.sum() / np.sum((found.x - x) ** 2)) == pytest.approx(1, abs=0.4)
+
+    prior = priors.Generative([*stages, layers.Linear(last.weight, 300.0)])
+    A, x, y, _ = trial(0, 100, prior, 1e8)
+    assert distance(jamp.solve(A, y, prior).x - 300, x - 300) < 0.03
+
+
 def small_network():
     rng = np.random.default_rng(0)
     stages = [layers.Linear(rng.standard_normal((100, 4)) / 2, 0.3), layers.Elementwise(jnp.tanh)]
@@ -169,7 +182,7 @@ class Decoder(nn.Module):
 
     @nn.compact
     def __call__(self, code):
-        hidden = nn.gelu(nn.Dense(6)(code))
+        hidden = nn.gelu(nn.Dense(6, name="widen")(code))
         hidden = self.is_residual * hidden + nn.gelu(nn.Dense(6, use_bias=False)(hidden))
         return nn.sigmoid(nn.Dense(8)(hidden))
 
@@ -183,7 +196,10 @@ def test_networks_convert_in_one_call():
     kinds = [type(layer).__name__ for layer in layers.of_network(chain)]
     assert kinds[1::2] == ["ReLU", "LeakyReLU", "LeakyReLU", "Elementwise"]
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
-        for module in (Decoder(), nn.Sequential([nn.Dense(6), jnp.sin, nn.Dense(8)])):
+        for module in (
+            Decoder(),
+            nn.Sequential([nn.Dense(6), jnp.sin, nn.Dropout(0.1, deterministic=True), nn.Dense(8)]),
+        ):
             params = module.init(KEY, code)
             prior = priors.Generative.of_network(module, params, noise_var=0.5)
             assert distance(prior.decode(code), module.apply(params, code)) < 1e-6

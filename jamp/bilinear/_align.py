@@ -14,6 +14,7 @@ from jamp._numerics.arrays import abs2, matmul, resolution, safe_sqrt, times
 from jamp._numerics.batching import constant
 from jamp.bilinear._state import Factor
 
+_SEED = 1e-3
 _DORMANT = 0.3  # the least variance of a component, over that of its noise; so that it can return
 
 
@@ -36,6 +37,14 @@ def aligned(left: Factor, right: Factor, active: Array) -> tuple[Factor, Factor]
     floor = jnp.maximum(_DORMANT * jnp.median(right.r_var[0]), resolution(var.dtype))
     powers = jnp.maximum(jnp.mean(abs2(mean) + var, 1, keepdims=True), floor)
     return left, Factor(mean, var, matmul(into, right.anchor), right.r_var, {"var": powers})
+
+
+def reseeded(left: Array, active: Array) -> Array:
+    """With a trace of each component that has faded, from which it can grow again."""
+    faded = active * jnp.exp(-jnp.mean(abs2(constant(left)), 0) / _SEED**2 / 10)
+    return left + times(
+        _SEED * faded[None], jax.random.normal(jax.random.key(1), left.shape, left.dtype)
+    )
 
 
 def singular_values(left: Array, right: Array) -> Array:

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jamp._engine import Solver
-from jamp._numerics.arrays import abs2, resolution, times
+from jamp._numerics.arrays import abs2, ratio, resolution, times
 from jamp._numerics.batching import constant, select
 from jamp._parameters import Values, rescale_values
-from jamp.bilinear._align import aligned
+from jamp.bilinear._align import aligned, reseeded
 from jamp.bilinear._problem import Bilinear, Model
 from jamp.bilinear._start import Start, random_start
 from jamp.bilinear._state import ALIGN_EVERY, Factor, Pace, State
@@ -20,7 +20,7 @@ from jamp.solvers._messages import UNINFORMED, as_damping, blend
 _STEPS_BEFORE_EM = 20
 _ANNEALING_STEPS = 1000
 _MOST_POWER = 300.0
-_HOT, _COOL = 0.3, 0.01  # over the power of the data
+_HOT, _COOL = 0.3, 0.01  # over the contrast of the data
 
 
 class BiGAMP(Solver):
@@ -72,6 +72,7 @@ class BiGAMP(Solver):
         )
 
         a, b = blend(A.anchor, A.mean, damping), blend(B.anchor, B.mean, damping)
+        a = reseeded(a, problem.active) if problem.is_free else a
         tuning = jnp.where(pace.steps >= _STEPS_BEFORE_EM, damping, 0)
         left = _denoised(
             problem.left.at(A.learned),
@@ -110,7 +111,8 @@ class BiGAMP(Solver):
         before, now = (jnp.sum(abs2(v.right.mean), 1) for v in (old, new))
         is_busy = jnp.any(now > (1 + 0.05 * pace.damping) * before)  # a component is emerging
         is_busy |= pace.steps < _STEPS_BEFORE_EM + 10 + problem.anneals * (_ANNEALING_STEPS + 100)
-        new = new._replace(pace=pace.after(move, error, count, is_busy))
+        misfit = constant(problem.mean(abs2(ratio(new.s, problem.mean(new.s_var)))))
+        new = new._replace(pace=pace.after(move, error, misfit, count, is_busy))
         if problem.is_free:
             # Aligning disturbs the run, so it happens only while that has far to go.
             is_due = ((pace.steps + 1) % ALIGN_EVERY == 0) & (
@@ -138,7 +140,8 @@ def _heat(problem: Bilinear, steps: Array) -> Array | float:
     if not problem.anneals:
         return 0.0
     done = steps.astype(problem.active.dtype) / _ANNEALING_STEPS
-    return _HOT * (_COOL / _HOT) ** jnp.minimum(done, 1) * 1e-6 ** (10 * jnp.maximum(done - 1, 0))
+    share = _HOT * (_COOL / _HOT) ** jnp.minimum(done, 1) * 1e-6 ** (10 * jnp.maximum(done - 1, 0))
+    return share * problem.contrast
 
 
 def _towards(old: Values, new: Values, pace: Array) -> Values:

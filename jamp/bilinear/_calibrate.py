@@ -9,11 +9,13 @@ import numpy as np
 from jax import Array
 
 from jamp import priors
-from jamp._numerics.arrays import abs2, times
+from jamp._engine import Status
+from jamp._numerics.arrays import Shape, abs2, broadcasts_to, times
+from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_floating, replaced
-from jamp._parameters import Learn, Values
+from jamp._parameters import Learn, Values, rescale_values
 from jamp.layers import Belief
-from jamp.operators import as_operator
+from jamp.operators import Diagonal, as_operator
 from jamp.solvers import VAMP, Solution, solve
 from jamp.solvers._columns import check_parameter_shapes
 from jamp.solvers._messages import UNINFORMED, Messages, blend
@@ -21,7 +23,7 @@ from jamp.solvers._problem import Problem
 from jamp.solvers._request import Request
 from jamp.solvers.em import filled, starting_values
 
-_SPREAD = 0.25  # the first variance of the gains, over their mean square
+_SPREAD = 0.25  # the first variance of the gains
 
 
 class _Gains(NamedTuple):
@@ -42,7 +44,9 @@ class _Calibrating(VAMP):
 
     def planned(self, request: Request, steps: int | None) -> "_Calibrating":
         if request.real_x:
-            raise TypeError("calibrate needs a complex x if A or Y is complex")
+            raise TypeError(
+                "calibrate cannot keep x real under a complex A or Y: use a complex prior"
+            )
         self.prior.check(request.y.dtype)
         check_parameter_shapes(self.prior, request.A.output_shape, ())
         return self
@@ -126,10 +130,44 @@ def calibrate(
             f"Y has shape {np.shape(Y)}, but needs {A.output_shape} and a last axis of at least 2 "
             "snapshots: any one is explained by the gains alone"
         )
-    if not isinstance(gains, priors.Prior):
-        mean = as_floating(1.0 if gains is None else gains, "gains, unless it is a prior,")
-        gains = priors.Gaussian(mean, Learn(_SPREAD * jnp.mean(abs2(mean))))
-    solution = solve(A, Y, prior, likelihood, _Calibrating(prior=gains), key=key, **options)
+    unit, law = _in_units(gains, A.output_shape)
+    nominal = A if gains is None else Diagonal(jnp.broadcast_to(unit, A.output_shape)) @ A
+    solution = solve(nominal, Y, prior, likelihood, _Calibrating(prior=law), key=key, **options)
+    is_static = _is_static(solution)
+    if not is_traced(is_static) and is_static:
+        raise ValueError("the snapshots in Y all show one scene, which the gains alone can explain")
+    status = jnp.where(
+        is_static, jnp.maximum(solution.status, int(Status.UNRELIABLE)), solution.status
+    )
+
     belief, learned = solution.checkpoint.messages.inner
     found, var = (jnp.where(jnp.isnan(solution.x).any(), jnp.nan, v) for v in belief)
-    return Calibration(found, var, filled(gains, learned), solution)
+    if isinstance(gains, priors.Prior):
+        law = filled(gains, rescale_values(law, learned, unit.astype(var.dtype)))
+    else:
+        law = priors.Gaussian().with_values(
+            {"mean": unit, "var": times(abs2(unit), learned["var"])}
+        )
+    return Calibration(
+        times(unit, found), times(abs2(unit), var), law, replaced(solution, status=status)
+    )
+
+
+def _in_units(gains: Any, shape: Shape) -> tuple[Array, priors.Prior]:
+    """What the gains are about, and the prior of their ratio to that."""
+    if not isinstance(gains, priors.Prior):
+        rough = as_floating(1.0 if gains is None else gains, "gains, unless it is a prior,")
+        if not broadcasts_to(rough.shape, shape):
+            raise ValueError(f"gains has shape {rough.shape}, but A gives {shape}")
+        return rough, priors.Gaussian(1.0, Learn(_SPREAD))
+    size = jax.lax.stop_gradient(gains.typical_size(*gains.specs()))
+    unit = jnp.where(size > 0, size, 1)
+    return unit, gains.rescaled(1 / unit)
+
+
+def _is_static(solution: Solution) -> Array:
+    """Whether X is one column, up to factors and its own error."""
+    x = jax.lax.stop_gradient(jnp.nan_to_num(solution.x)).reshape(-1, solution.x.shape[-1])
+    powers = jnp.linalg.svd(x, compute_uv=False) ** 2
+    rest, error = jnp.sum(powers[1:]), jnp.sum(solution.var)
+    return (rest < 3 * error + 1e-10 * powers[0]) & (rest < 0.1 * powers[0])

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax import Array
+from jax.experimental import sparse
 
 from jamp._numerics.arrays import matmul
 from jamp._numerics.convert import as_floating, floating_dtype, to_device
@@ -92,6 +93,8 @@ class Listed(Entries):
 
 def as_entries(Y: Any) -> Entries:
     """NaN and masks mark what is missing. A sparse matrix lists what is observed, zeros too."""
+    if isinstance(Y, sparse.JAXSparse):
+        raise TypeError("Y must be an array or a scipy.sparse matrix, not a sparse array of JAX")
     if scipy.sparse.issparse(Y) and Y.ndim == 2:
         return _listed(Y)
     if np.ma.isMaskedArray(Y):

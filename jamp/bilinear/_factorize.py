@@ -109,6 +109,12 @@ def _check_models(task: Task, rank: int | None) -> None:
         (task.right, (rank or 1, entries.shape[1])),
     ):
         prior.check(dtype)
+        if (
+            rank is None
+            and prior is task.right
+            and np.shape(getattr(prior, "var", 0))[-2:-1] > (1,)
+        ):
+            raise ValueError("right has a variance for each component, so give rank as well")
         check_parameter_shapes(prior, shape, ())
     if rank is None and task.is_dictionary:
         raise ValueError("with a sparse factor, give rank: the number of atoms in the dictionary")

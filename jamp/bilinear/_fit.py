@@ -32,6 +32,7 @@ class Fit(NamedTuple):
     result: Factorization
     ends: Start  # with the components in falling order, if the priors allow that
     strengths: Array  # the product's singular values, over the largest that noise would have
+    error: Array  # with which the other entries predict one, noise included
 
 
 def _first(start: Start, size: int) -> Start:
@@ -72,7 +73,9 @@ def fit(
 
     state, (left, right) = end.state, end.state[:2]
     # After a blow-up, a run can settle on a product of 0 in a learned noise that is far too large.
-    is_lost = bool(state.learned) & (problem.mean(state.s_var) < _VOID)
+    is_lost = (
+        bool(state.learned) & (problem.mean(state.s_var) < _VOID) & jnp.any(problem.stand_in != 0)
+    )
     is_lost |= problem.mean(abs2(state.z)) > _RUNAWAY
     status = jnp.where(
         valid, jnp.where(is_lost, int(Status.DIVERGED), end.status), int(Status.INVALID_INPUT)
@@ -100,4 +103,6 @@ def fit(
     ends = Start(
         Belief(*left[:2]), Belief(*right[:2]), (left.learned, right.learned, state.learned)
     )
-    return Fit(result, ends, values / jnp.maximum(edge, 3e-5 * values[0]))
+    return Fit(
+        result, ends, values / jnp.maximum(edge, 3e-5 * values[0]), 1 / problem.mean(state.s_var)
+    )

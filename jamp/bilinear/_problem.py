@@ -105,6 +105,7 @@ class Bilinear(eqx.Module):
 
     entries: Entries  # as the likelihood takes them
     stand_in: Array  # numbers about as large as the product, with a mean square of 1
+    contrast: Array  # what is left of that without the means of the rows and columns
     left: Model
     right: Model
     likelihood: Model
@@ -145,6 +146,16 @@ def _given_size(law: Parametric) -> Array:
     return law.typical_size(*(name for name in law.specs() if name not in law.learned))
 
 
+def _contrast(entries: Entries, values: Array) -> Array:
+    seen, (rows, columns) = entries.seen.astype(values.dtype), entries.shape
+    down, across = jnp.ones((rows, 1), values.dtype), jnp.ones((1, columns), values.dtype)
+    means = ratio(entries.times(values, across), entries.times(seen, across).real)
+    values -= seen * entries.product(means, across)
+    means = ratio(entries.transposed_times(values, down), entries.transposed_times(seen, down).real)
+    values -= seen * entries.product(down, means)
+    return jax.lax.stop_gradient(ratio(energy(values), total(seen.real)))
+
+
 def pose(task: Task, active: Array) -> tuple[Bilinear, Array]:
     """The problem, and whether its input was valid. An invalid one becomes harmless."""
     entries, left, right, likelihood = task[:4]
@@ -174,5 +185,10 @@ def pose(task: Task, active: Array) -> tuple[Bilinear, Array]:
         values = times(1 / size, values)
     models = Model.of(left, unit), Model.of(right, size / unit), Model.of(likelihood, size)
     return Bilinear(
-        replaced(entries, values=values), stand_in, *models, active.astype(size.dtype), task.is_free
+        replaced(entries, values=values),
+        stand_in,
+        _contrast(entries, stand_in),
+        *models,
+        active.astype(size.dtype),
+        task.is_free,
     ), valid

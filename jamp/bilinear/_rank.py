@@ -6,14 +6,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jamp._engine import Status
 from jamp._numerics.batching import is_traced
-from jamp.bilinear._fit import Settings, fit
+from jamp._numerics.convert import replaced
+from jamp.bilinear._fit import Fit, Settings, fit
 from jamp.bilinear._problem import Task, with_default_priors
 from jamp.bilinear._result import Factorization
 
 _FIRST_SIZE = 24
 _GAP = 3.0
-_TO_DETERMINE, _TO_PREDICT = 1.5, 3.0  # entries for each degree of freedom
+_EXACT = 1e-8
+_BARELY, _SAFELY, _TO_PREDICT = 1.15, 1.5, 3.0  # entries for each degree of freedom
 
 
 def most_rank(rows: Any, columns: Any, count: Any) -> Any:
@@ -32,26 +35,47 @@ def _strong(strengths: Array) -> tuple[Array, Array]:
     return count, (padded[count] > _GAP * padded[count + 1]) | (count == 0)
 
 
+def _wide_fit(task: Task, settings: Settings, is_known: bool) -> tuple[Fit, Array]:
+    """With components to spare, if the data can determine that many; and the rank that they could
+    determine, if a trace has capped the size."""
+    (rows, columns, count), (m, n) = task.entries.extent(), task.entries.shape
+    safe, most = (most_rank(rows, columns, count / v) for v in (_SAFELY, _BARELY))
+    if not is_known:
+        size = min(_FIRST_SIZE, max(int(most_rank(m, n, m * n / _SAFELY)), 1))
+        return fit(task, size, _as_rank(safe, size), settings), safe
+    size = max(min(_FIRST_SIZE, int(safe)), 1)
+    wide = fit(task, size, jnp.int32(size), settings)
+    while size < int(most) and np.asarray(wide.strengths)[-1] > 1:
+        size = min(2 * size, int(safe) if size < int(safe) else int(most))
+        wider = fit(task, size, jnp.int32(size), settings)
+        if int(wider.result.status) >= Status.DIVERGED:
+            break
+        wide = wider
+    return wide, jnp.zeros(())
+
+
 def at_chosen_rank(task: Task, settings: Settings) -> Factorization:
-    """Fit as many components as the data determine, cut at a gap in their sizes, and fit again.
+    """Fit more components than needed, cut at a gap in their sizes, and fit again.
 
     With no gap, it keeps those above the noise or as many as still predict well, whichever is more.
     Inside a trace, sizes follow from the shape alone, and are at most `_FIRST_SIZE`.
     """
-    (rows, columns, count), plain = task.entries.extent(), with_default_priors(task)
-    is_known, (m, n) = not is_traced((task, settings)), task.entries.shape
-    most = most_rank(rows, columns, count / _TO_DETERMINE)
-    largest = max(int(most if is_known else most_rank(m, n, m * n / _TO_DETERMINE)), 1)
-
-    size = min(_FIRST_SIZE, largest)
-    wide = fit(plain, size, _as_rank(most, size), settings)
-    while is_known and size < largest and np.asarray(wide.strengths)[-1] > 1:
-        size = min(2 * size, largest)
-        wide = fit(plain, size, _as_rank(most, size), settings)
-
+    plain, is_known = with_default_priors(task), not is_traced((task, settings))
+    wide, room = _wide_fit(plain, settings, is_known)
+    (rows, columns, count), size = task.entries.extent(), len(wide.strengths)
     strong, has_gap = _strong(wide.strengths)
     useful = _as_rank(most_rank(rows, columns, count / _TO_PREDICT), size)
     rank = _as_rank(jnp.where(has_gap, strong, jnp.maximum(strong, useful)), size)
+
+    is_capped = (strong == size) & (room >= size + 1)
     size = int(rank) if is_known else size
-    found = fit(task, size, rank, settings, wide.ends if task.is_free else None).result
-    return found.failed_if(wide.result.status)
+    best = fit(plain, size, rank, settings, wide.ends)
+    # A loud row or column can have taken a component for itself, which a smaller fit shows.
+    while is_known and has_gap and size > 1:
+        smaller = fit(plain, size - 1, jnp.int32(size - 1), settings)
+        if not (smaller.result.converged and smaller.error < max(1.05 * best.error, _EXACT)):
+            break
+        best, size, rank = smaller, size - 1, rank - 1
+    found = (best if task.is_free else fit(task, size, rank, settings)).result
+    status = jnp.where(is_capped, jnp.maximum(found.status, int(Status.UNRELIABLE)), found.status)
+    return replaced(found, status=status).failed_if(wide.result.status)

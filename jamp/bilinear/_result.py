@@ -18,6 +18,9 @@ _MESSAGES = {
         "The run reached its step cap while the product was still moving. Raise steps, lower the "
         "rank, or try several restarts."
     ),
+    Status.UNRELIABLE: (
+        "The rank is more than a traced call can choose. Give it, or call factorize outside jit."
+    ),
     Status.DIVERGED: (
         "The run diverged. Leave the damping out, or lower the rank. If you gave parameters, check "
         "their units or leave them out so that they are learned."

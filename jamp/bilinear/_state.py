@@ -45,13 +45,15 @@ class Pace(NamedTuple):
     def retry(self) -> "Pace":
         return self._replace(damping=jnp.maximum(self.damping / 2, _LEAST_DAMPING))
 
-    def after(self, move: Array, error: Array, count: Array, is_busy: Array) -> "Pace":
+    def after(
+        self, move: Array, error: Array, misfit: Array, count: Array, is_busy: Array
+    ) -> "Pace":
         """Shorten the step when the run swings. It has settled once a step is a hundredth of the
         error at the default `tol`, unless that still falls or the run `is_busy`."""
         change, rounding = energy(move) / count, 16 * resolution(error.dtype) / self.damping**2
         is_busy |= error < (1 - 0.01 * self.damping) * self.error
         residual = jnp.where(is_busy, 1, 0.01 * safe_sqrt(ratio(change - rounding, error)))
-        residual = jnp.minimum(residual, 10 * safe_sqrt(error + change))  # without noise
+        residual = jnp.minimum(residual, 10 * safe_sqrt(error + change + misfit))  # without noise
         swings = (inner(move, self.move) < 0) & (self.steps % ALIGN_EVERY > 1)  # not from aligning
         damping = self.damping * jnp.where(swings, 0.7, 1.03)
         damping = jnp.clip(damping, _LEAST_DAMPING, _MOST_DAMPING)

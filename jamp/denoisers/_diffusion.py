@@ -14,11 +14,12 @@ from jax import Array
 from jamp.denoisers._base import Denoiser, compiled
 from jamp.denoisers._checkpoints import located, read_checkpoint
 from jamp.denoisers._diffusers_unet import DiffusersUNet, Layout, refuse
-from jamp.denoisers._image import one_level, padded_to, require_channels
+from jamp.denoisers._image import one_level, padded_to, require_channels, window_sums
 
 _SCHEDULERS = ("DDPMScheduler", "DDIMScheduler", "PNDMScheduler")
 _PREDICTIONS = ("epsilon", "v_prediction", "sample")
-_SLACK = 0.15  # how far an image may stray from its range, in the mean square
+_WINDOW = 4
+_SLACK = 0.08  # how far an image may stray from its range, in the mean square
 
 
 def _deviations(config: dict[str, Any]) -> tuple[float, ...]:
@@ -105,8 +106,9 @@ class Diffusion(Denoiser):
         centre, half = (high + low) / 2, (high - low) / 2
         image, deviation = jnp.atleast_3d(r - centre) / half, jnp.sqrt(var) / half
         x = jnp.clip(self._denoise(image, deviation), -1, 1)
-        stray = jnp.mean(jnp.maximum(jnp.abs(image) - 1, 0) ** 2)
-        x = jnp.where(stray > 2 * deviation**2 + _SLACK**2, jnp.nan, x)
+        smooth = window_sums(jnp.moveaxis(padded_to(image, _WINDOW), -1, 0), _WINDOW) / _WINDOW**2
+        stray = jnp.mean(jnp.maximum(jnp.abs(smooth) - 1, 0) ** 2)
+        x = jnp.where(stray > (2 * deviation / _WINDOW) ** 2 + _SLACK**2, jnp.nan, x)
         return centre + half * x.reshape(r.shape)
 
     def _denoise(self, image: Array, deviation: Array) -> Array:

@@ -1,6 +1,6 @@
 """Empirical Bayes: a denoiser that learns its prior from its own input."""
 
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,6 +13,7 @@ from jamp.denoisers._base import Denoiser, Posterior, compiled, observation
 from jamp.denoisers._histogram import Histogram
 
 _WIDE = 6  # components that start around the mode
+_WIDEST = 1e6  # of those, over the noise
 _TOLL = 3.0  # samples that a component pays in each step
 _NEAR, _FAR = 1.5, 4.0  # in standard deviations: too close for a new component, and far enough
 _CHUNK = 4096
@@ -48,7 +49,7 @@ def _seeded(cells: Histogram, count: int) -> _Mixture:
     owned = jax.nn.one_hot(jnp.argmin(squares, 0), count, dtype=var.dtype, axis=0) * counts[None]
     weights = jnp.sum(owned, 1, keepdims=True)
     vars_ = ratio(jnp.sum(owned * squares, 1, keepdims=True), weights)
-    reach = 1 + jnp.max(jnp.where(counts > 0, squares[0], 0)) / var
+    reach = jnp.minimum(1 + jnp.max(jnp.where(counts > 0, squares[0], 0)) / var, _WIDEST)
     wide = var * reach ** along_first_axis([(k + 1) / _WIDE for k in range(_WIDE)], counts)
     return _Mixture(
         jnp.concatenate([weights, jnp.full_like(wide, jnp.sum(counts) / 20)]),
@@ -114,12 +115,17 @@ class Tweedie(Denoiser):
         levels = jnp.maximum(var, least).ravel()[: 1 if is_even else None] / unit
 
         cells = Histogram.of(samples, levels)
-        refit = jax.checkpoint(lambda old, _: (_refitted(old, cells), None))
-        law, _ = jax.lax.scan(refit, _seeded(cells, self.components), length=self.steps)
-        # One sample's worth of a component that covers them all keeps an outlier where it is.
+        # One sample's worth of a component that covers them all takes outliers off the others.
         centre = jnp.mean(samples)
         cover = (jnp.ones_like(unit), centre, 4 * jnp.max(abs2(samples - centre)))
-        law = _Mixture(*(jnp.vstack([v, u.reshape(1, 1)]) for v, u in zip(law, cover, strict=True)))
+
+        def covered(law: Any) -> _Mixture:
+            return _Mixture(*(jnp.vstack([v, u[None]]) for v, u in zip(law, cover, strict=True)))
+
+        refit = jax.checkpoint(
+            lambda old, _: (covered([v[:-1] for v in _refitted(old, cells)]), None)
+        )
+        law, _ = jax.lax.scan(refit, covered(_seeded(cells, self.components)), length=self.steps)
 
         def moments(chunk: Array, level: Array) -> tuple[Array, Array]:
             errors, total = chunk[None] - law.means, law.vars + level[None]

@@ -1,5 +1,6 @@
 """The layers of a network in equinox or flax."""
 
+import contextlib
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -59,7 +60,12 @@ def _listed(part: Any, params: Any) -> list[Layer]:
         steps = enumerate(getattr(part, "layers", part))
         return [v for k, step in steps for v in _listed(step, params and params.get(f"layers_{k}"))]
     dense: list[Layer] = list(_dense_layers(params or part))
-    return dense or _activation(part.fn if isinstance(part, eqx.nn.Lambda) else part)
+    if dense or hasattr(part, "init"):
+        return dense
+    # Dropout and reshapes may be left out. If anything else is, the check of the result fails.
+    with contextlib.suppress(TypeError, ValueError):
+        return _activation(part.fn if isinstance(part, eqx.nn.Lambda) else part)
+    return []
 
 
 def _guesses(network: Any, params: Any) -> Iterator[list[Layer]]:
@@ -69,8 +75,12 @@ def _guesses(network: Any, params: Any) -> Iterator[list[Layer]]:
     dense = list(_dense_layers(params or network))
     usual = [_activation(getattr(jax.nn, name)) for name in _USUAL]
     inner: list[list[Layer]] = [*usual, [LeakyReLU(0.2)]]
-    for hidden, last in itertools.product(inner, usual):
-        yield [*(v for layer in dense[:-1] for v in (layer, *hidden)), *dense[-1:], *last]
+    orders = (
+        itertools.permutations(dense) if len(dense) < 7 else [tuple(dense)]
+    )  # names may not say
+    for order in (order for order in orders if all(_chains(list(order)))):
+        for hidden, last in itertools.product(inner, usual):
+            yield [*(v for layer in order[:-1] for v in (layer, *hidden)), *order[-1:], *last]
 
 
 def of_network(network: Any, params: Any = None, *, noise_var: Any = 0.0) -> list[Layer]:

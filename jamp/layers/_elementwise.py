@@ -16,8 +16,10 @@ from jamp._numerics.tails import half_line
 from jamp._parameters import REAL
 from jamp.layers._base import Belief, Layer, as_setting
 
-_EDGES = np.array([-12, -6, -3, -1, 1, 3, 6, 12])  # in standard deviations of the input
-_SPLITS = 16
+_EDGES = np.r_[
+    -12, -7, -4.5, np.linspace(-3, 3, 11), 4.5, 7, 12
+]  # in standard deviations of the input
+_SPLITS = 12
 
 
 def _mixed(shares: Array, means: Array, vars_: Array | float = 0.0) -> Belief:

@@ -17,7 +17,7 @@ from jamp._parameters import POSITIVE
 from jamp.denoisers import Denoiser, as_denoiser
 from jamp.denoisers._base import probed_slopes
 
-_PER_DECADE = 3
+_PER_DECADE = 2
 
 
 def _risk(denoiser: Denoiser, r: Array, var: Array, keys: Array, **stride: float) -> Array:
@@ -72,12 +72,12 @@ def pick_strength(
     r: Any,
     var: Any,
     *,
-    between: tuple[float, float] = (1e-5, 1e5),
+    between: tuple[float, float] = (1e-12, 1e12),
     key: Array | None = None,
 ) -> Choice:
     """The denoiser `make(strength)` that has the least error on r by `sure`.
 
-    It tries three strengths a decade `between` two limits, and refines the best to 2%.
+    It tries two strengths a decade `between` two limits, and refines the best to 2%.
 
     >>> import jamp
     >>> r = jax.random.normal(jax.random.key(1), (10_000,)).at[:1000].add(9.0)
@@ -97,6 +97,11 @@ def pick_strength(
     best = int(np.argmin(errors))
     if not np.isfinite(errors[best]):
         raise ValueError(f"the denoiser is not finite at any strength between {between}")
+    inner = errors[1] if best == 0 else errors[-2]
+    if best in (0, len(errors) - 1) and errors[best] < inner - 1e-3 * abs(inner):
+        raise ValueError(
+            f"the error still falls at strength {10 ** exponents[best]:.0e}: widen between"
+        )
     around = exponents[max(best - 1, 0)], exponents[min(best + 1, len(exponents) - 1)]
     refined = minimize_scalar(error, bounds=around, options={"xatol": 0.01})
     strength = float(10 ** (refined.x if refined.fun < errors[best] else exponents[best]))

@@ -2,17 +2,21 @@
 
 from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
 from jamp._numerics.convert import replaced
 from jamp.layers import Belief
 from jamp.priors import Generative
-from jamp.solvers._messages import Messages
+from jamp.priors._chain import Sweep
+from jamp.solvers._messages import MessagePassing, Messages, Trial
 from jamp.solvers._problem import Problem
 from jamp.solvers._request import Request
 from jamp.solvers.vamp import VAMP
 
+_LEAST_STEPS, _TUNING_STEPS = 4, 40
+_DRIFT_ALLOWANCE = 100.0
 _INNER_DAMPING = 0.6  # the adaptive damping watches r, and misses what swings inside the layers
 
 
@@ -21,7 +25,8 @@ class MLVAMP(VAMP):
 
     Between two layers, each sends the other what it added to the Gaussian belief about their
     shared vector. From r those messages go back to the latent code, and then forward to x. The
-    options are VAMP's, and `exact_variances` concerns only A.
+    options are VAMP's, and `exact_variances` concerns only A. With `slack`, the last `Linear` gets
+    as much more noise as the data show, since real signals lie off a network's range.
     Fletcher, Rangan and Schniter, Inference in deep networks in high dimensions, 2018.
 
     >>> import jamp, jax
@@ -32,6 +37,8 @@ class MLVAMP(VAMP):
     [1.0, 1.0, 1.0, 1.0, 1.0]
     """
 
+    slack: bool = eqx.field(default=True, static=True, kw_only=True)
+
     def planned(self, request: Request, steps: int | None) -> "MLVAMP":
         if not isinstance(request.prior, Generative):
             raise TypeError("MLVAMP needs a priors.Generative; for any other prior, use VAMP")
@@ -39,7 +46,7 @@ class MLVAMP(VAMP):
 
     def prepare(self, problem: Problem) -> Problem:
         chain = problem.prior.chain(problem.A.input_shape, problem.y.dtype)
-        return replaced(super().prepare(problem), chain=chain)
+        return replaced(super().prepare(problem), chain=replaced(chain, has_slack=self.slack))
 
     def init(self, problem: Problem, start: Array | None = None) -> Messages:
         sweep = problem.chain.start(problem.prior.latent, problem.y.dtype)
@@ -52,9 +59,26 @@ class MLVAMP(VAMP):
     def denoised(self, problem: Problem, old: Messages, new: Messages, damping: Array) -> Messages:
         seen = Belief(*map(jnp.ravel, problem.for_prior(new.r, new.r_var)))
         damping = damping * (_INNER_DAMPING if self.damping is None else 1)
-        sweep = problem.chain.swept(problem.prior.latent, old.inner, seen, damping)
+        # The slack feeds back on what measures it, so it settles only if its steps fade.
+        tuning = 0.3 / (1 + (old.control.steps.astype(damping.dtype) / _TUNING_STEPS) ** 6)
+        sweep = problem.chain.swept(problem.prior.latent, old.inner, seen, damping, tuning)
         x, var = self._estimate(problem, sweep)
         return new._replace(x=x, var=var, inner=sweep)
+
+    def trial(self, problem: Problem, old: Messages) -> Trial:
+        """A large bias counts as noise at first, which makes the first steps look small."""
+        trial = super().trial(problem, old)
+        control = trial.accepted.control.unsettled(old.control.steps < _LEAST_STEPS)
+        return trial._replace(accepted=trial.accepted._replace(control=control))
+
+    def residual(self, problem: Problem, state: Messages) -> Array:
+        """Under a trained network, x creeps on long after it has stopped improving."""
+        last = state.control.last
+        return jnp.minimum(last.residual, last.drift / _DRIFT_ALLOWANCE)
+
+    def at_rest(self, state: Messages) -> tuple[MessagePassing, Any]:
+        solver, variables = super().at_rest(state)
+        return solver, variables._replace(inner=Sweep._make([True, True, True, False]))
 
     def seen_by_prior(self, problem: Problem, new: Messages) -> tuple[Array, Array]:
         return new.inner.backward[0]
