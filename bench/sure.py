@@ -21,7 +21,7 @@ def accuracy() -> None:
             )
         off = np.array(ratios) - 1
         print(
-            f"{type(denoiser).__name__}, noise {noise}: off by {np.median(abs(off)):.1%} in the median, "
+            f"{type(denoiser).__name__}, noise {noise}: median {np.median(abs(off)):.1%} off, "
             f"{off.mean():.1%} on average; {np.mean(abs(off) < 0.05):.0%} within 5%",
             flush=True,
         )

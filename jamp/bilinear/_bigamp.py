@@ -66,10 +66,8 @@ class BiGAMP(Solver):
         p_var = onsager + entries.product(A.var, B.var) + _heat(problem, pace.steps)
         p_var = jnp.maximum(p_var, resolution(p_var.dtype))
         s, s_var = problem.observe(likelihood, p, p_var)
-        s, s_var = (
-            blend(old.s, s, damping),
-            blend(old.s_var, s_var, jnp.where(pace.steps, damping, 1)),
-        )
+        s = blend(old.s, s, damping)
+        s_var = blend(old.s_var, s_var, jnp.where(pace.steps == 0, 1, damping))
 
         a, b = blend(A.anchor, A.mean, damping), blend(B.anchor, B.mean, damping)
         a = reseeded(a, problem.active) if problem.is_free else a
@@ -95,12 +93,7 @@ class BiGAMP(Solver):
         learned = _towards(old.learned, learned, jnp.where(is_annealing, 0, tuning))
 
         z, evidence = entries.product(left.mean, right.mean), problem.evidence(likelihood, p, p_var)
-        # Labels that a product separates would drive a learned scale to infinity.
-        curb = (
-            jax.lax.rsqrt(jnp.maximum(constant(problem.mean(abs2(z))) / _MOST_POWER, 1)) ** damping
-        )
-        left = left._replace(learned=rescale_values(problem.left.law, left.learned, curb))
-        right = right._replace(learned=rescale_values(problem.right.law, right.learned, curb))
+        left, right = _curbed(problem, left, right, z, damping)
         new = State(left, right, z, s, s_var, learned, evidence, pace)
         return self._paced(problem, old, new, constant(problem.mean(p_var)))
 
@@ -115,9 +108,8 @@ class BiGAMP(Solver):
         new = new._replace(pace=pace.after(move, error, misfit, count, is_busy))
         if problem.is_free:
             # Aligning disturbs the run, so it happens only while that has far to go.
-            is_due = ((pace.steps + 1) % ALIGN_EVERY == 0) & (
-                (pace.steps < 40) | (error < 0.8 * pace.aligned_error)
-            )
+            is_due = (pace.steps < 4 * ALIGN_EVERY) | (error < 0.8 * pace.aligned_error)
+            is_due &= (pace.steps + 1) % ALIGN_EVERY == 0
             left, right = aligned(new.left, new.right, problem.active)
             turned = new._replace(
                 left=left, right=right, pace=new.pace._replace(aligned_error=error)
@@ -142,6 +134,18 @@ def _heat(problem: Bilinear, steps: Array) -> Array | float:
     done = steps.astype(problem.active.dtype) / _ANNEALING_STEPS
     share = _HOT * (_COOL / _HOT) ** jnp.minimum(done, 1) * 1e-6 ** (10 * jnp.maximum(done - 1, 0))
     return share * problem.contrast
+
+
+def _curbed(
+    problem: Bilinear, left: Factor, right: Factor, z: Array, damping: Array
+) -> tuple[Factor, Factor]:
+    """Labels that a product separates would drive a learned scale to infinity."""
+    excess = jnp.maximum(constant(problem.mean(abs2(z))) / _MOST_POWER, 1)
+    curb = excess ** (-damping / 2)
+    return (
+        left._replace(learned=rescale_values(problem.left.law, left.learned, curb)),
+        right._replace(learned=rescale_values(problem.right.law, right.learned, curb)),
+    )
 
 
 def _towards(old: Values, new: Values, pace: Array) -> Values:

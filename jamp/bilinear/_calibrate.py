@@ -167,6 +167,7 @@ def _in_units(gains: Any, shape: Shape) -> tuple[Array, priors.Prior]:
 
 def _is_static(solution: Solution) -> Array:
     """Whether X is one column, up to factors and its own error."""
+    assert solution.var is not None
     x = jax.lax.stop_gradient(jnp.nan_to_num(solution.x)).reshape(-1, solution.x.shape[-1])
     powers = jnp.linalg.svd(x, compute_uv=False) ** 2
     rest, error = jnp.sum(powers[1:]), jnp.sum(solution.var)

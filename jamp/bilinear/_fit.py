@@ -37,10 +37,8 @@ class Fit(NamedTuple):
 
 def _first(start: Start, size: int) -> Start:
     """Its first components."""
-    left, right = (
-        Belief(*(v[:, :size] for v in start.left)),
-        Belief(*(v[:size] for v in start.right)),
-    )
+    left = Belief(*(v[:, :size] for v in start.left))
+    right = Belief(*(v[:size] for v in start.right))
     return Start(left, right, ({}, {"var": start.learned[1]["var"][:size]}, start.learned[2]))
 
 

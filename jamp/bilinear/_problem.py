@@ -45,11 +45,8 @@ def _is_sparse(prior: Any) -> bool:
 def make_task(entries: Entries, left: Any, right: Any, likelihood: Any) -> Task:
     """Of the factors' two scales, a default prior learns one only if the other prior does not."""
     is_free = left is None and right is None
-    right = (
-        priors.Gaussian(var=1.0 if left is not None and _learns_scale(left) else None)
-        if right is None
-        else right
-    )
+    if right is None:
+        right = priors.Gaussian(var=1.0 if left is not None and _learns_scale(left) else None)
     left = priors.Gaussian(var=1.0 if _learns_scale(right) else None) if left is None else left
     if isinstance(likelihood, Labelled) and (_learns_scale(left) or _learns_scale(right)):
         is_open = likelihood.learned.get(likelihood.level, 0) is None

@@ -73,7 +73,8 @@ def at_chosen_rank(task: Task, settings: Settings) -> Factorization:
     # A loud row or column can have taken a component for itself, which a smaller fit shows.
     while is_known and has_gap and size > 1:
         smaller = fit(plain, size - 1, jnp.int32(size - 1), settings)
-        if not (smaller.result.converged and smaller.error < max(1.05 * best.error, _EXACT)):
+        is_as_good = smaller.error < jnp.maximum(1.05 * best.error, _EXACT)
+        if not (smaller.result.converged and is_as_good):
             break
         best, size, rank = smaller, size - 1, rank - 1
     found = (best if task.is_free else fit(task, size, rank, settings)).result

@@ -20,10 +20,14 @@ from jamp.denoisers._base import probed_slopes
 _PER_DECADE = 2
 
 
-def _risk(denoiser: Denoiser, r: Array, var: Array, keys: Array, **stride: float) -> Array:
+def _risk(denoiser: Denoiser, r: Array, var: Array, keys: Array, stride: float = 0.1) -> Array:
     """mean(|x - r|^2 - var + 2 var dx/dr), with one probe for each key."""
+
+    def probed(r: Array, var: Array) -> Array:
+        return denoiser(r, (1 + stride**2) * var)  # not told of the probe, it would keep too much
+
     x = denoiser(r, var)
-    slopes = jax.lax.map(lambda key: probed_slopes(denoiser, r, var, x, key, **stride), keys)
+    slopes = jax.lax.map(lambda key: probed_slopes(probed, r, var, x, key, stride), keys)
     return jnp.mean(abs2(x - r) + jnp.broadcast_to(var, r.shape) * (2 * jnp.mean(slopes, 0) - 1))
 
 
@@ -33,7 +37,7 @@ _compiled_risk = eqx.filter_jit(_risk)
 def training_risk(denoiser: Denoiser, r: Array, var: Array, key: Array) -> Array:
     """A probe of the usual size adds 1% to the noise. A network that sees many entries learns to
     notice that, and to fake a small slope."""
-    return _risk(denoiser, r, var, key[None], **({} if denoiser.is_separable else {"stride": 0.01}))
+    return _risk(denoiser, r, var, key[None], 0.1 if denoiser.is_separable else 0.01)
 
 
 def sure(denoiser: Any, r: Any, var: Any, *, probes: int = 4, key: Array | None = None) -> Array:

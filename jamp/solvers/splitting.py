@@ -133,7 +133,7 @@ class DiffPIR(Splitting):
     [2.0, 2.0, 2.0]
     """
 
-    default_strength: ClassVar[float] = 0.6
+    default_strength: ClassVar[float] = 0.45
     ageing: ClassVar[float] = 0.0
     default_steps: ClassVar[int] = 25
 
