@@ -15,6 +15,7 @@ from jamp.bilinear._result import Factorization
 
 _FIRST_SIZE = 24
 _GAP = 3.0
+_LOUD = 0.05
 _EXACT = 1e-8
 _BARELY, _SAFELY, _TO_PREDICT = 1.15, 1.5, 3.0  # entries for each degree of freedom
 
@@ -33,6 +34,12 @@ def _strong(strengths: Array) -> tuple[Array, Array]:
     """How many components stand above the noise, and whether a clear gap follows them."""
     count, padded = jnp.sum(strengths > 1, dtype=jnp.int32), jnp.pad(strengths, 1, "edge")
     return count, (padded[count] > _GAP * padded[count + 1]) | (count == 0)
+
+
+def _leverage(found: Factorization) -> float:
+    """The largest share of a component that one row or column holds."""
+    bases = (np.linalg.qr(np.nan_to_num(v))[0] for v in (found.left, found.right.T))
+    return max(float(np.max(np.sum(np.abs(basis) ** 2, axis=1))) for basis in bases)
 
 
 def _wide_fit(task: Task, settings: Settings, is_known: bool) -> tuple[Fit, Array]:
@@ -71,7 +78,7 @@ def at_chosen_rank(task: Task, settings: Settings) -> Factorization:
     size = int(rank) if is_known else size
     best = fit(plain, size, rank, settings, wide.ends)
     # A loud row or column can have taken a component for itself, which a smaller fit shows.
-    while is_known and has_gap and size > 1:
+    while is_known and has_gap and size > 1 and _leverage(best.result) > _LOUD:
         smaller = fit(plain, size - 1, jnp.int32(size - 1), settings)
         is_as_good = smaller.error < jnp.maximum(1.05 * best.error, _EXACT)
         if not (smaller.result.converged and is_as_good):

@@ -24,7 +24,8 @@ def _risk(denoiser: Denoiser, r: Array, var: Array, keys: Array, stride: float =
     """mean(|x - r|^2 - var + 2 var dx/dr), with one probe for each key."""
 
     def probed(r: Array, var: Array) -> Array:
-        return denoiser(r, (1 + stride**2) * var)  # not told of the probe, it would keep too much
+        """Not told of the probe, a denoiser has too large a slope; told of all, too small a one."""
+        return denoiser(r, (1 + stride**2 / 2) * var)
 
     x = denoiser(r, var)
     slopes = jax.lax.map(lambda key: probed_slopes(probed, r, var, x, key, stride), keys)
