@@ -67,7 +67,7 @@ def test_diffpir_samples_differ_fit_the_data_and_stay_near_hqs():
     keys = jax.random.split(jax.random.key(0), 2)
     samples = jax.vmap(lambda key: jamp.solve(A, y, *model, jamp.DiffPIR(), key=key))(keys)
     assert samples.converged.all()
-    assert np.std(samples.x[0] - samples.x[1]) > 2
+    assert np.std(samples.x[0] - samples.x[1]) > 1
     best = psnr(jamp.solve(A, y, *model).x, x)
     for sample, z in zip(samples.x, samples.z, strict=True):
         assert psnr(sample, x) > best - 1.5

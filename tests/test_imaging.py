@@ -200,6 +200,12 @@ def test_a_blur_that_does_not_wrap_round_is_refused():
         jamp.solve(BLUR, ndimage.convolve(IMAGE, KERNEL, mode="reflect"), denoisers.pretrained())
 
 
+def test_a_bright_point_on_the_seam_is_no_tear():
+    bell, x = np.exp(-(np.arange(-3, 4) ** 2) / 5), np.zeros(IMAGE.shape, np.float32)
+    A, x[1, 30] = operators.Convolution(np.outer(bell, bell), x.shape), 100
+    assert jamp.solve(A, A @ x, denoisers.pretrained()).converged
+
+
 def test_correlated_noise_is_not_amplified():
     noise = 12 * ndimage.gaussian_filter(NOISE, 0.7)
     y, d = BLUR @ IMAGE + noise, denoisers.pretrained()

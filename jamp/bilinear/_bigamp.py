@@ -105,7 +105,9 @@ class BiGAMP(Solver):
         is_busy = jnp.any(now > (1 + 0.05 * pace.damping) * before)  # a component is emerging
         is_busy |= pace.steps < _STEPS_BEFORE_EM + 10 + problem.anneals * (_ANNEALING_STEPS + 100)
         misfit = constant(problem.mean(abs2(ratio(new.s, problem.mean(new.s_var)))))
-        new = new._replace(pace=pace.after(move, error, misfit, count, is_busy))
+        after = pace.after(move, error, misfit, count, is_busy)
+        is_enough = error + misfit < problem.enough * problem.contrast
+        new = new._replace(pace=after._replace(residual=jnp.where(is_enough, 0, after.residual)))
         if problem.is_free:
             # Aligning disturbs the run, so it happens only while that has far to go.
             is_due = (pace.steps < 4 * ALIGN_EVERY) | (error < 0.8 * pace.aligned_error)

@@ -29,6 +29,7 @@ class Task(NamedTuple):
     likelihood: Any
     is_free: bool  # both priors are the default, so any matrix may move between the factors
     is_dictionary: bool  # one factor is sparse
+    enough: float = 0.0  # an error, over the contrast, at which a run may stop
 
 
 def _learns_scale(prior: Any) -> bool:
@@ -108,6 +109,7 @@ class Bilinear(eqx.Module):
     likelihood: Model
     active: Array
     is_free: bool = eqx.field(static=True)
+    enough: float = eqx.field(static=True)
 
     @property
     def anneals(self) -> bool:
@@ -188,4 +190,5 @@ def pose(task: Task, active: Array) -> tuple[Bilinear, Array]:
         *models,
         active.astype(size.dtype),
         task.is_free,
+        task.enough,
     ), valid

@@ -15,6 +15,7 @@ from jamp.bilinear._result import Factorization
 
 _FIRST_SIZE = 24
 _GAP = 3.0
+_ENOUGH = 1e-6  # without noise, spare components make the last decades slow
 _LOUD = 0.05
 _EXACT = 1e-8
 _BARELY, _SAFELY, _TO_PREDICT = 1.15, 1.5, 3.0  # entries for each degree of freedom
@@ -68,7 +69,7 @@ def at_chosen_rank(task: Task, settings: Settings) -> Factorization:
     Inside a trace, sizes follow from the shape alone, and are at most `_FIRST_SIZE`.
     """
     plain, is_known = with_default_priors(task), not is_traced((task, settings))
-    wide, room = _wide_fit(plain, settings, is_known)
+    wide, room = _wide_fit(plain._replace(enough=_ENOUGH), settings, is_known)
     (rows, columns, count), size = task.entries.extent(), len(wide.strengths)
     strong, has_gap = _strong(wide.strengths)
     useful = _as_rank(most_rank(rows, columns, count / _TO_PREDICT), size)

@@ -18,6 +18,7 @@ from jamp.evolution._pose import pose
 from jamp.evolution._predict import both_branches, evolve, require_defined
 from jamp.evolution._question import Question, make_question
 from jamp.evolution._recursion import Model
+from jamp.priors import Generative
 from jamp.solvers import GAMP
 
 _GRID = np.log(np.geomspace(1e-4, 100, 24))  # of M / N
@@ -44,6 +45,8 @@ def threshold(
     >>> round(float(threshold(sparse, jamp.likelihoods.Gaussian(0.0))), 3)
     0.208
     """
+    if isinstance(prior, Generative):
+        raise TypeError("a Generative has no threshold: run state_evolution at several M instead")
     question = make_question(IID(1, 1, dtype), prior, likelihood, truth, (), optimal)
     if question.sampled_shape is not None or schedule_length(question):
         raise ValueError(

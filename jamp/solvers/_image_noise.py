@@ -82,8 +82,8 @@ def noise_in_details(problem: Problem, start: Array) -> Array:
 
 
 def _jumps(image: Array, axis: int) -> tuple[Array, Array, Array]:
-    """Mean squares between lines: at the seam where the image wraps round, the largest away from
-    it, and the largest over a long way across it."""
+    """Mean squares between lines: at the seam where the image wraps round, the largest of the
+    others, and the largest over a long way across it."""
     lines, reach = jnp.moveaxis(image, axis, 0), image.shape[axis] // 8
 
     def profile(distance: int) -> Array:
@@ -91,7 +91,7 @@ def _jumps(image: Array, axis: int) -> tuple[Array, Array, Array]:
         return jnp.roll(jnp.mean(squares, 1), reach - distance // 2)
 
     near = profile(1)
-    return near[reach], jnp.max(near[2 * reach :]), jnp.max(profile(reach)[: 2 * reach])
+    return near[reach], jnp.max(near.at[reach].set(0)), jnp.max(profile(reach)[: 2 * reach])
 
 
 def is_torn(problem: Problem) -> Array:
