@@ -193,6 +193,8 @@ def test_networks_convert_in_one_call():
     chain = eqx.nn.Sequential([eqx.nn.Linear(3, 3, key=KEY), eqx.nn.Lambda(jax.nn.relu), mlp])
     for model in (mlp, chain):
         assert distance(priors.Generative.of_network(model).decode(code), model(code)) < 1e-6
+    with pytest.raises(TypeError, match="outside jit"):  # where the result cannot be checked
+        eqx.filter_jit(layers.of_network)(eqx.nn.Sequential([mlp, eqx.nn.Lambda(jax.nn.softmax)]))
     kinds = [type(layer).__name__ for layer in layers.of_network(chain)]
     assert kinds[1::2] == ["ReLU", "LeakyReLU", "LeakyReLU", "Elementwise"]
     with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):

@@ -51,8 +51,8 @@ def _dense_layers(node: Any) -> Iterator[Linear]:
         yield from _dense_layers(child)
 
 
-def _listed(part: Any, params: Any) -> list[Layer]:
-    """Of a part that shows all its steps."""
+def _listed(part: Any, params: Any) -> list[Any]:
+    """Of a part that shows all its steps; None for one such as dropout, a reshape or a norm."""
     if isinstance(part, eqx.nn.MLP):
         hidden = [step for layer in part.layers[:-1] for step in (layer, part.activation)]
         part = [*hidden, part.layers[-1], part.final_activation]
@@ -61,23 +61,25 @@ def _listed(part: Any, params: Any) -> list[Layer]:
         return [v for k, step in steps for v in _listed(step, params and params.get(f"layers_{k}"))]
     dense: list[Layer] = list(_dense_layers(params or part))
     if dense or hasattr(part, "init"):
-        return dense
-    # Dropout and reshapes may be left out. If anything else is, the check of the result fails.
+        return dense or [None]
     with contextlib.suppress(TypeError, ValueError):
         return _activation(part.fn if isinstance(part, eqx.nn.Lambda) else part)
-    return []
+    return [None]
 
 
-def _guesses(network: Any, params: Any) -> Iterator[list[Layer]]:
-    if isinstance(network, eqx.nn.MLP) or type(network).__name__ == "Sequential":
+def _shows_steps(network: Any) -> bool:
+    return isinstance(network, eqx.nn.MLP) or type(network).__name__ == "Sequential"
+
+
+def _guesses(network: Any, params: Any) -> Iterator[list[Any]]:
+    if _shows_steps(network):
         yield _listed(network, params)
         return
     dense = list(_dense_layers(params or network))
     usual = [_activation(getattr(jax.nn, name)) for name in _USUAL]
     inner: list[list[Layer]] = [*usual, [LeakyReLU(0.2)]]
-    orders = (
-        itertools.permutations(dense) if len(dense) < 7 else [tuple(dense)]
-    )  # names may not say
+    # Names need not show the order of the calls.
+    orders = itertools.permutations(dense) if len(dense) < 7 else [tuple(dense)]
     for order in (order for order in orders if all(_chains(list(order)))):
         for hidden, last in itertools.product(inner, usual):
             yield [*(v for layer in order[:-1] for v in (layer, *hidden)), *order[-1:], *last]
@@ -98,7 +100,8 @@ def of_network(network: Any, params: Any = None, *, noise_var: Any = 0.0) -> lis
     if params is None and hasattr(network, "init"):
         raise TypeError("a flax.linen module needs its params as well")
     call = network if params is None else lambda x: network.apply({"params": params}, x)
-    for layers in _guesses(network, params):
+    for steps in _guesses(network, params):
+        layers = [step for step in steps if step is not None]
         first = next((layer for layer in layers if isinstance(layer, Linear)), None)
         if first is None or not all(_chains(layers)):
             break
@@ -107,7 +110,7 @@ def of_network(network: Any, params: Any = None, *, noise_var: Any = 0.0) -> lis
         for layer in layers:
             found = jax.vmap(lambda x, layer=layer: layer(x))(found)
         expected = jax.vmap(lambda x: jnp.ravel(call(x)))(expected)
-        if is_traced(expected) and not hasattr(network, "layers"):
+        if is_traced(expected) and not (_shows_steps(network) and len(layers) == len(steps)):
             raise TypeError("convert the network outside jit, and pass the result in")
         if is_traced(expected) or (
             found.shape == expected.shape
