@@ -14,7 +14,7 @@ from jax import Array
 from jamp._engine import PerStep, at_step
 from jamp._numerics.arrays import complex_dtype, real_dtype, safe_sqrt, times
 from jamp._numerics.batching import is_traced
-from jamp._numerics.convert import as_numbers, replaced
+from jamp._numerics.convert import as_floating, as_numbers, replaced
 
 Values = dict[str, Array]
 
@@ -64,6 +64,13 @@ class Domain(NamedTuple):
         if not is_traced(array) and not (inside := self.contains(np.asarray(array))).all():
             found = np.asarray(array)[~inside].flat[0]
             raise ValueError(f"{label} must be {self.description}, not {found}")
+        return value
+
+    def one(self, raw: Any, label: str) -> Array:
+        """`raw` as a single number."""
+        value = self.checked(as_floating(raw, label), label)
+        if value.ndim:
+            raise ValueError(f"{label} must be one number, not an array of shape {value.shape}")
         return value
 
 

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 from jamp._engine.scan import Run, Solver, run
 from jamp._engine.status import Status
-from jamp._numerics.arrays import energy, inner, ratio, total
+from jamp._numerics.arrays import energy, from_real_parts, inner, ratio, real_parts, total
 from jamp._numerics.batching import constant, select
 
 _MAX_STEPS = 1600
@@ -32,18 +32,18 @@ def differentiated(solver: Solver, problem: Any, start: Any, end: Run, tol: Arra
     has_arrived = solver.residual(problem, state) < _FAR
     solver, varies = solver.at_rest(state)
     point, rest = eqx.partition(state, varies)
-    flat, unflatten = ravel_pytree(jax.tree.map(_as_reals, point))
-    scale = ravel_pytree(jax.tree.map(lambda v: _scale(_as_reals(v)), point))[0]
+    flat, unflatten = ravel_pytree(jax.tree.map(real_parts, point))
+    scale = ravel_pytree(jax.tree.map(lambda v: _scale(real_parts(v)), point))[0]
 
     def moved(offset: Array) -> Any:
         """The offset is in units of each value, so that one norm suits them all."""
         parts = unflatten(flat + scale * offset)
-        values = jax.tree.map(lambda v: jax.lax.complex(*v) if len(v) == 2 else v[0], parts)
+        values = jax.tree.map(from_real_parts, parts)
         return eqx.combine(values, rest)
 
     def displacement(offset: Array) -> Array:
         stepped = eqx.filter(solver.step(problem, moved(offset)), varies)
-        return offset + (flat - ravel_pytree(jax.tree.map(_as_reals, stepped))[0]) / scale
+        return offset + (flat - ravel_pytree(jax.tree.map(real_parts, stepped))[0]) / scale
 
     eps = jnp.finfo(tol.dtype).eps
     solve = functools.partial(
@@ -57,10 +57,6 @@ def differentiated(solver: Solver, problem: Any, start: Any, end: Run, tol: Arra
         lambda product, rhs: jax.lax.custom_linear_solve(product, rhs, solve, solve),
     )
     return end._replace(state=select(failed, end.state, moved(offset)))
-
-
-def _as_reals(value: Array) -> Array:
-    return jnp.stack([value.real, value.imag]) if jnp.iscomplexobj(value) else value[None]
 
 
 def _scale(value: Array) -> Array:

@@ -18,6 +18,15 @@ def abs2(x: Array) -> Array:
     return x.real**2 + x.imag**2 if jnp.iscomplexobj(x) else x**2
 
 
+def real_parts(x: Array) -> Array:
+    """Along a new first axis: two if x is complex, else one."""
+    return jnp.stack([x.real, x.imag]) if jnp.iscomplexobj(x) else x[None]
+
+
+def from_real_parts(parts: Array) -> Array:
+    return jax.lax.complex(*parts) if len(parts) == 2 else parts[0]
+
+
 def total(x: Array) -> Array:
     """The sum of x as a product, which XLA's CPU backend batches twice as fast as a sum."""
     return matmul(x.ravel(), jnp.ones(x.size, x.dtype))

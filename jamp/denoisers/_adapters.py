@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jamp.denoisers._base import Denoiser, checked_estimate, observation
+from jamp.denoisers._base import Adapter, checked_estimate, observation
 
 
-class NumPy(Denoiser):
+class NumPy(Adapter):
     """`fn(r, var) -> x` on NumPy arrays, through a callback to the host; var is one number.
 
     It runs under `jit`, and under `vmap` one lane after another. It has no derivative. With
@@ -25,11 +25,6 @@ class NumPy(Denoiser):
     is_for_images: ClassVar[bool] = True
 
     fn: Callable[[np.ndarray, float], Any] = eqx.field(static=True)
-    channels: bool = eqx.field(default=False, static=True, kw_only=True)
-
-    @property
-    def couples_columns(self) -> bool:  # type: ignore[override]
-        return self.channels
 
     def __call__(self, r: Array, var: Array) -> Array:
         r, var = observation(r, var)
@@ -41,7 +36,7 @@ class NumPy(Denoiser):
         return jax.pure_callback(on_host, like, r, jnp.mean(var), vmap_method="sequential")
 
 
-class Flax(Denoiser):
+class Flax(Adapter):
     """x = `module.apply(params, r, var)`, for a flax.linen module and its variables.
 
     An nnx model comes as `Flax(*nnx.split(model))`. A module whose call takes r alone needs
@@ -53,11 +48,6 @@ class Flax(Denoiser):
     module: Any = eqx.field(static=True)
     params: Any
     blind: bool = eqx.field(default=False, static=True, kw_only=True)
-    channels: bool = eqx.field(default=False, static=True, kw_only=True)
-
-    @property
-    def couples_columns(self) -> bool:  # type: ignore[override]
-        return self.channels
 
     def __call__(self, r: Array, var: Array) -> Array:
         r, var = observation(r, var)

@@ -92,6 +92,16 @@ class Denoiser(eqx.Module):
         return Posterior(mean, slope * level, times(1 / level, mean - r), (1 - slope) / level)
 
 
+class Adapter(Denoiser):
+    """Of a user's function, which with `channels` gets all columns of y at once."""
+
+    channels: bool = eqx.field(default=False, static=True, kw_only=True)
+
+    @property
+    def couples_columns(self) -> bool:  # type: ignore[override]
+        return self.channels
+
+
 def probed_slopes(
     denoise: Callable[[Array, Array], Array],
     r: Array,

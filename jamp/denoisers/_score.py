@@ -10,7 +10,7 @@ from jax import Array
 
 from jamp._numerics.arrays import times
 from jamp._numerics.convert import as_pytree_function
-from jamp.denoisers._base import Denoiser, Posterior, checked_estimate, observation
+from jamp.denoisers._base import Adapter, Posterior, checked_estimate, observation
 
 
 class _Gradient(eqx.Module):
@@ -21,7 +21,7 @@ class _Gradient(eqx.Module):
         return slope.conj() / 2 if jnp.iscomplexobj(r) else slope
 
 
-class Score(Denoiser):
+class Score(Adapter):
     """x = r + var fn(r, var), where fn is the gradient of the log density of the noisy r.
 
     For complex r that is the derivative by conj(r). `fn` may be a network, which `learn.fit` then
@@ -33,7 +33,6 @@ class Score(Denoiser):
     """
 
     fn: Callable[[Array, Array], Array]
-    channels: bool = eqx.field(static=True)
 
     def __init__(self, fn: Any, *, channels: bool = False) -> None:
         if isinstance(fn, type) or not callable(fn):
@@ -45,16 +44,13 @@ class Score(Denoiser):
         """From `fn(r, var)` = log p(r), up to a constant; for all of r, or entry by entry."""
         return cls(_Gradient(as_pytree_function(fn)), channels=channels)
 
-    @property
-    def couples_columns(self) -> bool:  # type: ignore[override]
-        return self.channels
-
     def score(self, r: Array, var: Array) -> Array:
         r, level = observation(r, var)
         return checked_estimate(self.fn(r, jnp.asarray(var, level.dtype)), r)
 
     def __call__(self, r: Array, var: Array) -> Array:
-        return observation(r, var)[0] + times(observation(r, var)[1], self.score(r, var))
+        seen, level = observation(r, var)
+        return seen + times(level, self.score(r, var))
 
     def posterior(self, r: Array, var: Array, *, key: Array | None = None) -> Posterior:
         return super().posterior(r, var, key=key)._replace(score=self.score(r, var))

@@ -10,7 +10,7 @@ from jax import Array
 from jamp.evolution._channel import Scores
 from jamp.evolution._moments import Guess, Noisy
 from jamp.operators._survey import Eigenvalues
-from jamp.solvers._linear_stage import MAX_SLOPE
+from jamp.priors._chain import MAX_SLOPE
 
 _LEAST_WEIGHT = 1e-14
 
@@ -30,6 +30,10 @@ class Mixing(eqx.Module):
     @abc.abstractmethod
     def spread(self, x: Guess) -> Guess:
         """The guess of z that comes of x alone."""
+
+    def spread_var(self, var: Array) -> Array:
+        """The variance of z that comes of this one of x."""
+        return self.spread(Guess(var, var, var, var)).var
 
     @abc.abstractmethod
     def seen(self, x: Guess, z: Guess) -> Guess:

@@ -82,7 +82,7 @@ class Recursion(Solver):
         first = signal.guessed_by(signal.mean, signal.var)
         if problem.prior is not None:
             # Like a solver, start from the size of y.
-            gain = mixing.spread(Guess(*[mean_of_live(problem.columns)] * 4)).var
+            gain = mixing.spread_var(mean_of_live(problem.columns))
             measured = problem.channel.measured_power(problem.likelihood, gain * signal.power)
             if problem.holds_scale is not None:
                 measured = gain * signal.power
@@ -98,7 +98,7 @@ class Recursion(Solver):
         elif problem.channel.truth.loses_phase:
             share = jnp.full_like(power, _SEED)
             if problem.starts_spectrally:
-                z_power = mixing.spread(Guess(*[power] * 4)).var
+                z_power = mixing.spread_var(power)
                 share += problem.channel.spectral_overlap(z_power, mixing.ratio)
             lost = share * jnp.minimum(first.error, first.var)
             first = Guess(first.error - lost, first.bias, first.power + lost, first.var - lost)
@@ -137,7 +137,7 @@ class Recursion(Solver):
         values = state.prior and signal.refit(prior, r, problem.columns, tuple(state.prior))
         if channel.truth.loses_phase:
             values = jax.tree.map(lambda a, b: blend(a, b, PACE_WITHOUT_PHASE), state.prior, values)
-        z = _floored(z, mixing.spread(Guess(*[floor / 16] * 4)).var)
+        z = _floored(z, mixing.spread_var(floor / 16))
         likelihood = likelihood and channel.refit(model, z, tuple(likelihood))
 
         free_energy = state.free_energy

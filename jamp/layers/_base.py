@@ -7,22 +7,12 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.convert import as_floating
-from jamp._parameters import NON_NEGATIVE
-
 
 class Belief(NamedTuple):
     """Independent Gaussians, one for each entry."""
 
     mean: Array
     var: Array
-
-
-def as_setting(value: Any, label: str, domain: Any = NON_NEGATIVE) -> Array:
-    array = domain.checked(as_floating(value, label), label)
-    if array.ndim:
-        raise ValueError(f"{label} must be one number, not an array of shape {array.shape}")
-    return array
 
 
 class Layer(eqx.Module):

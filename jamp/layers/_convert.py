@@ -14,7 +14,8 @@ from jax import Array
 
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import replaced
-from jamp.layers._base import Layer, as_setting
+from jamp._parameters import NON_NEGATIVE
+from jamp.layers._base import Layer
 from jamp.layers._elementwise import Elementwise, LeakyReLU, ReLU
 from jamp.layers._linear import Linear
 
@@ -118,7 +119,7 @@ def of_network(network: Any, params: Any = None, *, noise_var: Any = 0.0) -> lis
         ):
             return [
                 *layers[:-1],
-                replaced(layers[-1], noise_var=as_setting(noise_var, "noise_var")),
+                replaced(layers[-1], noise_var=NON_NEGATIVE.one(noise_var, "noise_var")),
             ]
     raise ValueError(
         f"this {type(network).__name__} is not a plain stack of dense layers and activations: list "

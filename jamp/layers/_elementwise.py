@@ -13,8 +13,8 @@ from jamp._numerics.arrays import along_first_axis
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_pytree_function
 from jamp._numerics.tails import half_line
-from jamp._parameters import REAL
-from jamp.layers._base import Belief, Layer, as_setting
+from jamp._parameters import NON_NEGATIVE, REAL
+from jamp.layers._base import Belief, Layer
 
 _EDGES = np.r_[
     -12, -7, -4.5, np.linspace(-3, 3, 11), 4.5, 7, 12
@@ -38,8 +38,8 @@ class LeakyReLU(Layer):
     noise_var: Array
 
     def __init__(self, slope: Any = 0.01, *, noise_var: Any = 0.0) -> None:
-        self.slope = as_setting(slope, "LeakyReLU's slope", REAL)
-        self.noise_var = as_setting(noise_var, f"{type(self).__name__}'s noise_var")
+        self.slope = REAL.one(slope, "LeakyReLU's slope")
+        self.noise_var = NON_NEGATIVE.one(noise_var, f"{type(self).__name__}'s noise_var")
 
     def __call__(self, x: Array) -> Array:
         return jnp.where(x > 0, x, self.slope.astype(x.dtype) * x)
@@ -87,7 +87,7 @@ class Elementwise(Layer):
         is_same = is_traced(together) or np.allclose(together, apart, 1e-4, equal_nan=True)
         if not (np.shape(together) == (3,) and is_same):
             raise ValueError(f"Elementwise needs a function of each entry alone, unlike {fn!r}")
-        self.fn, self.noise_var = as_pytree_function(fn), as_setting(noise_var, "noise_var")
+        self.fn, self.noise_var = as_pytree_function(fn), NON_NEGATIVE.one(noise_var, "noise_var")
 
     def __call__(self, x: Array) -> Array:
         return jnp.asarray(self.fn(x), x.dtype)

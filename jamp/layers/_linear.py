@@ -8,8 +8,8 @@ from jax import Array
 
 from jamp._numerics.arrays import matmul
 from jamp._numerics.convert import as_floating, replaced
-from jamp._parameters import REAL
-from jamp.layers._base import Belief, Layer, as_setting
+from jamp._parameters import NON_NEGATIVE, REAL
+from jamp.layers._base import Belief, Layer
 from jamp.operators import Dense
 from jamp.operators._factorized import Diagonalised, diagonalise
 
@@ -37,7 +37,7 @@ class Linear(Layer):
                 "which must be (outputs, inputs)"
             )
         self.bias = jnp.broadcast_to(bias, self.weight.shape[:1])
-        self.noise_var, self.factorised = as_setting(noise_var, "Linear's noise_var"), None
+        self.noise_var, self.factorised = NON_NEGATIVE.one(noise_var, "Linear's noise_var"), None
 
     def __call__(self, x: Array) -> Array:
         return matmul(self.weight.astype(x.dtype), x) + self.bias.astype(x.dtype)

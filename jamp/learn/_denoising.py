@@ -12,25 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jamp._numerics.arrays import Shape, abs2, ratio, real_dtype, times
+from jamp._numerics.arrays import Shape, abs2, ratio, real_dtype
 from jamp._numerics.convert import as_floating, as_shape
 from jamp._parameters import POSITIVE
 from jamp.denoisers import Denoiser, as_denoiser
 from jamp.denoisers._image import window_sums
 from jamp.learn._stein import training_risk
+from jamp.likelihoods._base import with_noise
 
 _GAP = 2  # entries that stay visible between two blind spots
-
-
-def _one_variance(value: Any, name: str = "var") -> Array:
-    var = POSITIVE.checked(as_floating(value, name), name)
-    if var.ndim:
-        raise ValueError(f"{name} must be one number, not an array of shape {var.shape}")
-    return var
-
-
-def _with_noise(key: Array, x: Array, var: Array) -> Array:
-    return x + times(jnp.sqrt(var), jax.random.normal(key, x.shape, x.dtype))
 
 
 class DenoisingLoss(eqx.Module):
@@ -65,7 +55,7 @@ class _Paired(DenoisingLoss):
     var: Array | None
 
     def __init__(self, var: Any = None) -> None:
-        self.var = None if var is None else _one_variance(var)
+        self.var = None if var is None else POSITIVE.one(var, "var")
 
     def _error(self, model: Denoiser, r: Array, target: Array, noises: int) -> Array:
         """`noises` counts the draws of noise that lie between r and the target."""
@@ -125,7 +115,7 @@ class Noise2Void(DenoisingLoss):
     blind: Shape = eqx.field(static=True)
 
     def __init__(self, var: Any, *, blind: int | Shape = 1) -> None:
-        self.var, self.blind = _one_variance(var), as_shape(blind, "blind")
+        self.var, self.blind = POSITIVE.one(var, "var"), as_shape(blind, "blind")
         if len(self.blind) not in (1, 2) or any(side % 2 == 0 for side in self.blind):
             raise ValueError(f"blind must be an odd number, or two of them; not {blind}")
 
@@ -161,7 +151,7 @@ class Noise2Void(DenoisingLoss):
         seen = jnp.where(visible[None], jnp.moveaxis(image, -1, 0), 0)
         around = ratio(sums(seen), sums(visible[None].astype(self.var.dtype)))
         # With noise of its own a hidden entry looks like any other, as it will after training.
-        filled = jnp.where(visible[None], seen, _with_noise(fresh, around, self.var))
+        filled = jnp.where(visible[None], seen, with_noise(fresh, around, self.var))
         filled = jnp.where(takes[None], moved, filled)
         weights = jnp.broadcast_to(centres[..., None], image.shape).astype(self.var.dtype)
         return jnp.moveaxis(filled, 0, -1).reshape(noisy.shape), weights.reshape(noisy.shape)
@@ -184,7 +174,7 @@ class SURE(DenoisingLoss):
 
     takes: ClassVar[tuple[str, ...]] = ("noisy",)
 
-    var: Array = eqx.field(converter=_one_variance)
+    var: Array = eqx.field(converter=lambda var: POSITIVE.one(var, "var"))
 
     def each(self, model: Denoiser, example: tuple[Array, ...], key: Array) -> Array:
         return training_risk(model, example[0], self.var, key) / self.var
@@ -207,11 +197,11 @@ class ScoreMatching(DenoisingLoss):
     most_var: Array
 
     def __init__(self, least_var: Any, most_var: Any = None) -> None:
-        self.least_var = _one_variance(least_var, "least_var")
-        self.most_var = self.least_var if most_var is None else _one_variance(most_var, "most_var")
+        self.least_var = POSITIVE.one(least_var, "least_var")
+        self.most_var = self.least_var if most_var is None else POSITIVE.one(most_var, "most_var")
 
     def each(self, model: Denoiser, example: tuple[Array, ...], key: Array) -> Array:
         (x,), (level, noise) = example, jax.random.split(key)
         share = jax.random.uniform(level, dtype=self.least_var.dtype)
         var = self.least_var ** (1 - share) * self.most_var**share
-        return jnp.mean(abs2(model(_with_noise(noise, x, var), var) - x)) / var
+        return jnp.mean(abs2(model(with_noise(noise, x, var), var) - x)) / var

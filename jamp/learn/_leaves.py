@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jamp._numerics.arrays import from_real_parts
 from jamp._numerics.batching import constant, is_traced
 from jamp._numerics.convert import as_floating
 from jamp._parameters import FRACTION, NON_NEGATIVE, POSITIVE, SHARES, Parametric
@@ -103,8 +104,7 @@ class Relative(Wrapped):
         self.offset = jnp.zeros((1 + jnp.iscomplexobj(start), *shape), dtype)
 
     def unwrap(self) -> Array:
-        parts = self.unit.unwrap() * self.offset
-        change = jax.lax.complex(*parts) if len(parts) == 2 else parts[0]
+        change = from_real_parts(self.unit.unwrap() * self.offset)
         return jnp.broadcast_to(self.start.unwrap(), change.shape) + change
 
 

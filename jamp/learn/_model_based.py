@@ -49,9 +49,9 @@ class _ModelBased(eqx.Module):
         image = times(1 / largest, request.A.H @ request.y)
         return image if request.x_dtype.kind == "c" else image.real
 
-    def _power(self, y: Any) -> Array:
-        image = self.matched(y)
-        return jnp.maximum(energy(image) / image.size, jnp.finfo(image.dtype).tiny ** 0.5)
+
+def _power(image: Array) -> Array:
+    return jnp.maximum(energy(image) / image.size, jnp.finfo(image.dtype).tiny ** 0.5)
 
 
 class MatchedFilter(_ModelBased):
@@ -73,8 +73,8 @@ class MatchedFilter(_ModelBased):
         self.level = Positive(_START_LEVEL)
 
     def __call__(self, y: Any) -> Array:
-        power = self._power(y)
-        return unwrap(self.denoiser)(self.matched(y), times(unwrap(self.level), power))
+        image = self.matched(y)
+        return unwrap(self.denoiser)(image, times(unwrap(self.level), _power(image)))
 
 
 class MoDL(_ModelBased):
@@ -102,7 +102,7 @@ class MoDL(_ModelBased):
 
     def __call__(self, y: Any) -> Array:
         net: Any = unwrap(self)
-        power = net._power(y)
+        power = _power(net.matched(y))
         levels = net.level.astype(power.dtype) * power
         noise = likelihoods.Gaussian(PerStep(times(net.weight * net.largest, levels)))
         solver = RED(1.0, level=PerStep(levels))

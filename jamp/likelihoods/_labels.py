@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jamp._numerics.arrays import fold, real_dtype
+from jamp._numerics.arrays import fold, from_real_parts, real_dtype, real_parts
 from jamp._numerics.batching import is_traced
 from jamp._numerics.bells import Expansion, Tilted, tilt
 from jamp._numerics.tails import Cell, cell, half_line
@@ -24,14 +24,6 @@ from jamp.likelihoods._base import (
     noise_growth,
     with_noise,
 )
-
-
-def _parts(v: Array) -> Array:
-    return jnp.stack([v.real, v.imag]) if jnp.iscomplexobj(v) else v[None]
-
-
-def _joined(parts: Array) -> Array:
-    return jax.lax.complex(*parts) if len(parts) == 2 else parts[0]
 
 
 class Labelled(Likelihood):
@@ -62,14 +54,14 @@ class Labelled(Likelihood):
         y, p, var, level, _ = measurement(
             y, p, var, self.given(self.level), jnp.zeros(self._entries)
         )
-        share = 1 / len(_parts(p))
+        share = 1 / len(real_parts(p))
         parts = jax.vmap(lambda y, p: self._infer(y, p, share * var, level, share))(
-            _parts(y), _parts(p)
+            real_parts(y), real_parts(p)
         )
         posterior = Posterior(
-            _joined(parts.mean),
+            from_real_parts(parts.mean),
             fold(jnp.add, parts.var),
-            _joined(share * parts.score),
+            from_real_parts(share * parts.score),
             share**2 * fold(jnp.add, parts.curvature),
         )
         return posterior, fold(jnp.add, parts.log_evidence)
@@ -98,12 +90,12 @@ class _Binary(Labelled):
     expects: ClassVar[str] = "two kinds of label: -1 and 1, 0 and 1, or booleans"
 
     def out_of_range(self, y: Array) -> Array:
-        parts = jnp.where(jnp.isnan(y)[None], 1, _parts(y))
+        parts = jnp.where(jnp.isnan(y)[None], 1, real_parts(y))
         low = jnp.where(jnp.sum(parts == -1) > jnp.sum(parts == 0), -1, 0).astype(parts.dtype)
         return jnp.any((parts != 1) & (parts != low), axis=0)
 
     def stand_in(self, y: Array) -> Array:
-        return _joined(_signs(_parts(y)))
+        return from_real_parts(_signs(real_parts(y)))
 
 
 def _signs(y: Array) -> Array:
@@ -181,8 +173,8 @@ class Logistic(_Binary):
 
     def sample(self, key: Array, z: Array) -> Array:
         z, scale = observation(z, self.given("scale"))
-        parts = _parts(z)
-        return _joined(
+        parts = real_parts(z)
+        return from_real_parts(
             _signs(parts + scale[None] * jax.random.logistic(key, parts.shape, parts.dtype))
         )
 
@@ -250,14 +242,14 @@ class Quantized(Labelled, NoisyInput):
         )
 
     def sample(self, key: Array, z: Array) -> Array:
-        parts = _parts(with_noise(key, z, self.given("noise_var")))
+        parts = real_parts(with_noise(key, z, self.given("noise_var")))
         edges = self.value("edges", parts.dtype)
         edges = jnp.broadcast_to(edges, (*parts.shape, edges.shape[-1]))
         cells = jnp.sum(parts[..., None] > edges, axis=-1)
-        return _joined(cells.astype(parts.dtype) if len(parts) == 2 else cells)
+        return from_real_parts(cells.astype(parts.dtype) if len(parts) == 2 else cells)
 
     def out_of_range(self, y: Array) -> Array:
-        parts = jnp.nan_to_num(_parts(y))
+        parts = jnp.nan_to_num(real_parts(y))
         count = numbers_in(self.edges).shape[-1]
         return jnp.any((parts < 0) | (parts > count) | (parts % 1 != 0), axis=0)
 
@@ -272,4 +264,4 @@ class Quantized(Labelled, NoisyInput):
             inner = jnp.clip(0, low, high)
             return (jnp.maximum(low, inner - 2 * step) + jnp.minimum(high, inner + 2 * step)) / 2
 
-        return _joined(jax.vmap(middle)(_parts(y)))
+        return from_real_parts(jax.vmap(middle)(real_parts(y)))

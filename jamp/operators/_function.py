@@ -19,7 +19,33 @@ def _of_kind(like: Array, is_complex: bool) -> np.dtype:
     return complex_dtype(like.dtype) if is_complex else real_dtype(like.dtype)
 
 
-class Function(Operator):
+class FromFunction(Operator):
+    """An operator whose shapes are read from a JAX function."""
+
+    fn: Callable[[Array], Array]
+    sizes: tuple[Shape, Shape] = eqx.field(static=True)
+    gives_complex: bool = eqx.field(static=True)
+
+    def _adopt(self, fn: Callable[[Array], Array], shape: Any, dtype: Any) -> None:
+        if not callable(fn):
+            raise TypeError(f"fn must be a function, not {type(fn).__name__}")
+        shape = as_shape(shape, "shape")
+        z = jax.eval_shape(lambda: fn(jnp.zeros(shape, dtype)))
+        if not isinstance(z, jax.ShapeDtypeStruct):
+            raise TypeError("fn must return one array")
+        self.fn, self.sizes = as_pytree_function(fn), (z.shape, shape)
+        self.gives_complex = bool(jnp.issubdtype(z.dtype, jnp.complexfloating))
+
+    @property
+    def input_shape(self) -> Shape:
+        return self.sizes[1]
+
+    @property
+    def output_shape(self) -> Shape:
+        return self.sizes[0]
+
+
+class Function(FromFunction):
     """z = fn(x), for a linear JAX function of arrays of `shape`. The adjoint is its transpose.
 
     `dtype` says whether `fn` takes real or complex arrays; by default, complex if it returns
@@ -30,11 +56,8 @@ class Function(Operator):
     [3.0, 2.0, 1.0]
     """
 
-    fn: Callable[[Array], Array]
     own_adjoint: Callable[[Array], Array] | None
-    sizes: tuple[Shape, Shape] = eqx.field(static=True)
     takes_complex: bool = eqx.field(static=True)
-    gives_complex: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -44,15 +67,8 @@ class Function(Operator):
         *,
         adjoint: Callable[[Array], Array] | None = None,
     ) -> None:
-        if not callable(fn):
-            raise TypeError(f"fn must be a function, not {type(fn).__name__}")
-        shape = as_shape(shape, "shape")
         given_complex = dtype is not None and jnp.issubdtype(dtype, jnp.complexfloating)
-        z = jax.eval_shape(lambda: fn(jnp.zeros(shape, complex if given_complex else float)))
-        if not isinstance(z, jax.ShapeDtypeStruct):
-            raise TypeError("fn must return one array")
-        self.fn, self.sizes = as_pytree_function(fn), (z.shape, shape)
-        self.gives_complex = bool(jnp.issubdtype(z.dtype, jnp.complexfloating))
+        self._adopt(fn, shape, complex if given_complex else float)
         self.takes_complex = self.gives_complex if dtype is None else bool(given_complex)
         self.own_adjoint = None if adjoint is None else as_pytree_function(adjoint)
         self._check_linear()
@@ -69,14 +85,6 @@ class Function(Operator):
         if np.abs(both - first - factor * second).max() > 1e-2 * np.abs(both).max():
             over = " over the complex numbers; if x is real, pass dtype=float" * self.takes_complex
             raise ValueError(f"fn is not linear{over}")
-
-    @property
-    def input_shape(self) -> Shape:
-        return self.sizes[1]
-
-    @property
-    def output_shape(self) -> Shape:
-        return self.sizes[0]
 
     @property
     def is_complex(self) -> bool:

@@ -3,48 +3,28 @@
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import Shape, complex_dtype, times
-from jamp._numerics.convert import as_pytree_function, as_shape
+from jamp._numerics.arrays import complex_dtype, times
 from jamp.operators._base import Operator, Wrapper
+from jamp.operators._function import FromFunction
 
 
-class Nonlinear(Operator):
+class Nonlinear(FromFunction):
     """z = fn(x), for a differentiable JAX function of real arrays of `shape`.
 
     Only the splitting solvers take it. They start from `init`, or from zeros, and fit the data by
     Gauss-Newton steps. `A @ B` applies a linear B first. Give large arrays to `fn` through
     `jax.tree_util.Partial`.
 
+    >>> import jax.numpy as jnp
     >>> (Nonlinear(jnp.square, 2) @ [2, 3]).tolist()
     [4.0, 9.0]
     """
 
-    fn: Callable[[Array], Array]
-    sizes: tuple[Shape, Shape] = eqx.field(static=True)
-    gives_complex: bool = eqx.field(static=True)
-
     def __init__(self, fn: Callable[[Array], Array], shape: Any) -> None:
-        if not callable(fn):
-            raise TypeError(f"fn must be a function, not {type(fn).__name__}")
-        shape = as_shape(shape, "shape")
-        z = jax.eval_shape(lambda: fn(jnp.zeros(shape)))
-        if not isinstance(z, jax.ShapeDtypeStruct):
-            raise TypeError("fn must return one array")
-        self.fn, self.sizes = as_pytree_function(fn), (z.shape, shape)
-        self.gives_complex = z.dtype.kind == "c"
-
-    @property
-    def input_shape(self) -> Shape:
-        return self.sizes[1]
-
-    @property
-    def output_shape(self) -> Shape:
-        return self.sizes[0]
+        self._adopt(fn, shape, float)
 
     @property
     def is_complex(self) -> bool:

@@ -21,11 +21,11 @@ from jamp.operators._survey import (
     unevenness,
 )
 from jamp.operators._views import Weighted
+from jamp.priors._chain import MAX_SLOPE
 from jamp.solvers._messages import UNINFORMED, Messages
 from jamp.solvers._problem import Problem
 
 _CG_TOLERANCE = 0.03
-MAX_SLOPE = 0.99
 _MIN_PROXIMAL_SLOPE = 1e-3
 _MIN_GAIN = 1e-4
 
