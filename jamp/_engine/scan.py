@@ -11,10 +11,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jamp._engine.groups import in_groups
 from jamp._engine.per_step import at_step
 from jamp._engine.progress import ProgressBar
 from jamp._engine.status import Status
-from jamp._numerics.batching import any_lane, in_groups, select
+from jamp._numerics.batching import any_lane, select, sum_lanes
+from jamp._numerics.devices import on_one_cpu
 
 _ONE_BLOCK = 50
 
@@ -83,62 +85,77 @@ def run(
     """Step from `state` until it converges or diverges, at most `steps` times.
 
     `record(state)` is stacked into the history, whose last entry repeats once the run has ended.
-    An unsound step is not kept. A run that is not `enabled` takes no step. Under `vmap`, at most
-    `lanes` runs go together.
+    An unsound step is not kept. A run that is not `enabled` takes no step. Under `vmap`, one
+    CPU takes at most `lanes` runs together.
     """
     bar = ProgressBar(steps) if progress else None
 
-    def is_active(now: Run) -> Array:
+    # Many steps come in blocks of sqrt(steps): a finished run skips whole blocks, and a backward
+    # pass stores 2 sqrt(steps) states instead of one per step.
+    width = steps if steps <= _ONE_BLOCK else math.isqrt(steps)
+
+    def is_running(now: Run) -> Array:
         return enabled & (now.status == int(Status.MAX_STEPS)) & (now.steps < steps)
 
-    def advance(now: Run, index: Array) -> tuple[Run, Any]:
+    def is_due(now: Run, last: Array) -> Array:
+        """A lane that an earlier group left behind waits for the step at which it stopped."""
+        return is_running(now) & (now.steps <= last)
+
+    def take_step(now: Run, index: Array) -> tuple[Run, Any]:
         this_solver, this_problem = at_step((solver, problem), index)
         new = this_solver.step(this_problem, now.state)
         sound = this_solver.is_sound(this_problem, new)
         settled = this_solver.residual(this_problem, new) < tol
         status = jnp.where(settled, int(Status.CONVERGED), int(Status.MAX_STEPS))
         status = jnp.where(sound, status, int(Status.DIVERGED)).astype(now.status.dtype)
-        active = is_active(now)
-        state, entry = select(active & sound, (new, record(new)), (now.state, now.history))
+        due = is_due(now, index)
+        state, entry = select(due & sound, (new, record(new)), (now.state, now.history))
         if bar is not None:
             bar.advance(index)
-        count = now.steps + active.astype(now.steps.dtype)
-        return Run(state, jnp.where(active, status, now.status), count, entry), entry
-
-    def when_active(work: Any, skip: Any, policy: Any = None) -> Any:
-        """Checkpoints on both sides of the branch make skipping as cheap backwards as forwards."""
-        checkpoint = functools.partial(jax.checkpoint, prevent_cse=False, policy=policy)
-        work, skip = checkpoint(work), checkpoint(skip)
-        return checkpoint(lambda now, i: jax.lax.cond(any_lane(is_active(now)), work, skip, now, i))
+        count = now.steps + due.astype(now.steps.dtype)
+        return Run(state, jnp.where(due, status, now.status), count, entry), entry
 
     def skip_step(now: Run, index: Array) -> tuple[Run, Any]:
         return now._replace(state=_touching(now.state, (solver, problem))), now.history
-
-    def scan_block(now: Run, first: Array | int) -> tuple[Run, Any]:
-        one_step = when_active(advance, skip_step, _is_product)
-        return jax.lax.scan(one_step, now, first + jnp.arange(width))
 
     def skip_block(now: Run, first: Array) -> tuple[Run, Any]:
         now, entry = skip_step(now, first)
         return now, jax.tree.map(lambda x: jnp.broadcast_to(x, (width, *x.shape)), entry)
 
-    # Many steps come in blocks of sqrt(steps): a finished run skips whole blocks, and a backward
-    # pass stores 2 sqrt(steps) states instead of one per step.
-    width = steps if steps <= _ONE_BLOCK else math.isqrt(steps)
-    entry = jax.tree.map(jnp.asarray, record(state))
-    start = Run(state, jnp.int32(Status.MAX_STEPS), jnp.int32(0), entry)
+    def advance(start: Run, few: Array | int) -> tuple[Run, Any]:
+        """Until only `few` lanes are running."""
 
-    def scan() -> Run:
+        def when_due(work: Any, skip: Any, length: int, policy: Any = None) -> Any:
+            # Checkpoints on both sides of the branch make skipping as cheap backwards as forwards.
+            checkpoint = functools.partial(jax.checkpoint, prevent_cse=False, policy=policy)
+            work, skip = checkpoint(work), checkpoint(skip)
+
+            def either(now: Run, first: Array) -> tuple[Run, Any]:
+                is_crowd = sum_lanes(is_running(now).astype(jnp.int32)) > few
+                is_needed = is_crowd & any_lane(is_due(now, first + length - 1))
+                return jax.lax.cond(is_needed, work, skip, now, first)
+
+            return checkpoint(either)
+
+        def scan_block(now: Run, first: Array | int) -> tuple[Run, Any]:
+            one_step = when_due(take_step, skip_step, 1, _is_product)
+            return jax.lax.scan(one_step, now, first + jnp.arange(width, dtype=jnp.int32))
+
         if width == steps:
             end, history = scan_block(start, 0)
             history = jax.tree.map(lambda x: x[None], history)
         else:
-            firsts = jnp.arange(0, steps, width)
-            end, history = jax.lax.scan(when_active(scan_block, skip_block), start, firsts)
+            firsts = jnp.arange(0, steps, width, dtype=jnp.int32)
+            end, history = jax.lax.scan(when_due(scan_block, skip_block, width), start, firsts)
         # Reshaping also brings a vmap's lanes to the front, where `in_groups` expects them.
-        history = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:steps], history)
-        if bar is not None:
-            bar.close()
-        return end._replace(history=history)
+        return end, jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:steps], history)
 
-    return scan() if lanes is None or progress else in_groups(scan, lanes)
+    entry = jax.tree.map(jnp.asarray, record(state))
+    start = Run(state, jnp.int32(Status.MAX_STEPS), jnp.int32(0), entry)
+    if lanes is None or progress or not on_one_cpu():
+        end, history = advance(start, 0)
+    else:
+        end, history = in_groups(advance, is_running, start, lanes)
+    if bar is not None:
+        bar.close()
+    return end._replace(history=history)

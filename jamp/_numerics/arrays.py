@@ -12,6 +12,8 @@ from jax import Array
 
 Shape = tuple[int, ...]
 
+_SLABS = 32
+
 
 def abs2(x: Array) -> Array:
     """|x|^2, differentiable at zero."""
@@ -94,6 +96,19 @@ def matmul(a: Array, b: Array) -> Array:
     """
     exact = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
     return jax.lax.platform_dependent(a, b, cpu=jnp.matmul, default=exact)
+
+
+def sum_rows(term: Callable[[Array, Array], Array], weights: Array, matrix: Array) -> Array:
+    """The sum of term(weights[i], matrix[i]) over the rows of a large matrix, on one CPU.
+
+    Slabs of rows add up in one fused pass, where a reduction would first store its terms.
+    """
+    height = len(matrix) // _SLABS
+    slabs = [slice(k * height, (k + 1) * height) for k in range(_SLABS)]
+    *sums, rest = (
+        term(weights[i, None], matrix[i]) for i in (*slabs, slice(_SLABS * height, None))
+    )
+    return jnp.ones(height, rest.dtype) @ functools.reduce(jnp.add, sums) + jnp.sum(rest, axis=0)
 
 
 def sum_to(x: Array, shape: Shape) -> Array:

@@ -66,15 +66,21 @@ def solve_hermitian(product: Product, rhs: Array, inverse: Product) -> Array:
 
 
 def conjugate_gradient(
-    product: Product, rhs: Array, hint: Array | None, tol: float, condition: Any = math.inf
+    product: Product,
+    rhs: Array,
+    hint: Array | None,
+    tol: float,
+    condition: Any = math.inf,
+    quick: Product | None = None,
 ) -> Array:
     """Solve product(x) = rhs for a positive definite product, from the best multiple of `hint`.
 
     About `tol` of that start's error is left; up to half, if the `condition` number is small.
+    The steps use `quick`, if that is given: a cheaper product, which may be off by less than that.
     """
 
     def solve(b: Array) -> Array:
-        return solve_hermitian(product, b, lambda b: _descend(product, b, tol, condition))
+        return solve_hermitian(product, b, lambda b: _descend(quick or product, b, tol, condition))
 
     if hint is None:
         return solve(rhs)
@@ -117,8 +123,8 @@ def gauss_rule(forward: Product, adjoint: Product, probe: Array, steps: int) -> 
     return singular_values**2, right[:, 0] ** 2
 
 
-def leading_eigenvector(product: Product, probe: Array, steps: int) -> Array:
-    """The unit eigenvector of the largest eigenvalue, by Lanczos iteration; not differentiated."""
+def _lanczos(product: Product, probe: Array, steps: int) -> tuple[Array, Array, Array]:
+    """A Krylov basis, and the eigenvalues and vectors of `product` in it; not differentiated."""
 
     def advance(carry: Any, _: None) -> tuple[Any, tuple[Array, Array, Array]]:
         before, v, beta = carry
@@ -130,8 +136,20 @@ def leading_eigenvector(product: Product, probe: Array, steps: int) -> Array:
     v, norm = _unit(probe)
     _, (basis, alpha, beta) = jax.lax.scan(advance, (0 * v, v, 0 * norm), length=steps)
     tridiagonal = jnp.diag(alpha) + jnp.diag(beta[:-1], 1) + jnp.diag(beta[:-1], -1)
-    top = jnp.linalg.eigh(tridiagonal)[1][:, -1]
-    return _unit(matmul(top.astype(v.dtype), basis.reshape(steps, -1)).reshape(v.shape))[0]
+    return basis, *jnp.linalg.eigh(tridiagonal)
+
+
+def hermitian_gauss_rule(product: Product, probe: Array, steps: int) -> tuple[Array, Array]:
+    """Like `gauss_rule`, for a product that cannot be taken apart."""
+    _, values, vectors = _lanczos(product, probe, steps)
+    return values, vectors[0] ** 2
+
+
+def leading_eigenvector(product: Product, probe: Array, steps: int) -> Array:
+    """The unit eigenvector of the largest eigenvalue."""
+    basis, _, vectors = _lanczos(product, probe, steps)
+    top = matmul(vectors[:, -1].astype(basis.dtype), basis.reshape(steps, -1))
+    return _unit(top.reshape(probe.shape))[0]
 
 
 def orthonormalise(vectors: Array) -> Array:

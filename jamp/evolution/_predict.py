@@ -143,7 +143,7 @@ def evolve(model: Model, steps: int, enabled: Array, start: State | None = None)
         tol=0 if schedule_length(model) else 10 * eps**0.75 if creeps else 100 * eps,
         record=lambda state: (state.mse, state.whole.bias + state.whole.power, state.memory),
         enabled=enabled,
-        lanes=_LANES if jax.default_backend() == "cpu" else None,
+        lanes=_LANES,
     )
 
 

@@ -161,8 +161,10 @@ class Operator(eqx.Module):
             return second(first(v)) + times(weight, v)
 
         def solve(rhs: Array, start: Array | None) -> Array:
-            exact = self.invert_gram(gram, weight, rhs)
-            return conjugate_gradient(gram, rhs, start, tol, condition) if exact is None else exact
+            if (exact := self.invert_gram(gram, weight, rhs)) is not None:
+                return exact
+            quick = self.quick_gram(gram, weight)
+            return conjugate_gradient(gram, rhs, start, tol, condition, quick)
 
         # On the smaller side the Gram matrix has no null space for a tiny weight to amplify.
         if self.is_wide:
@@ -170,6 +172,10 @@ class Operator(eqx.Module):
             return Ridge(self.adjoint(dual), times(weight, dual))
         x = solve(self.adjoint(y), hint and hint.x)
         return Ridge(x, y - self.forward(x))
+
+    def quick_gram(self, gram: Product, weight: Any) -> Product:
+        """The product that conjugate gradients repeat: `gram`, or a cheaper one within 1% of it."""
+        return gram
 
     def invert_gram(self, gram: Product, weight: Any, rhs: Array) -> Array | None:
         """Solve gram(v) = rhs, for the smaller of A A^H and A^H A plus `weight`, if structure

@@ -10,9 +10,10 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 
-from jamp._numerics.arrays import Shape, abs2, complex_dtype, matmul, times
+from jamp._numerics.arrays import Shape, abs2, complex_dtype, matmul, sum_rows, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_floating, as_numbers, as_shape, floating_dtype
+from jamp._numerics.devices import on_one_cpu
 from jamp.operators._base import Operator
 from jamp.operators._function import from_lineax
 
@@ -90,27 +91,17 @@ class Dense(_Matrix):
             x = matmul(self._promoted(y).conj(), self.matrix).conj()
         return x.reshape(self.input_shape)
 
+    def to_matrix(self, dtype: Any = float) -> Array:
+        dtype = jax.dtypes.canonicalize_dtype(dtype)
+        return self.matrix.astype(complex_dtype(dtype) if self.is_complex else dtype)
+
     def squared(self, v: Array) -> Array:
         return jnp.sum(_weighted_squares(v.reshape(1, -1), self.matrix), axis=1)
 
     def squared_adjoint(self, v: Array) -> Array:
-        on_cpu = _column_sums if self.matrix.size <= _SUMMED_AT_ONCE else _column_sums_by_rows
-        sums = jax.lax.platform_dependent(v, self.matrix, cpu=on_cpu, default=_column_sums)
-        return sums.reshape(self.input_shape)
-
-
-def _column_sums(weights: Array, matrix: Array) -> Array:
-    return jnp.sum(_weighted_squares(weights[:, None], matrix), axis=0)
-
-
-def _column_sums_by_rows(weights: Array, matrix: Array) -> Array:
-    """The same without the scratch space, half the matrix, that the CPU's reduction takes."""
-
-    def add_row(sums: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
-        return sums + _weighted_squares(*row), None
-
-    zeros = jnp.zeros(matrix.shape[1], weights.dtype)
-    return jax.lax.scan(add_row, zeros, (weights, matrix), unroll=8)[0]
+        if self.matrix.size > _SUMMED_AT_ONCE and on_one_cpu():
+            return sum_rows(_weighted_squares, v, self.matrix).reshape(self.input_shape)
+        return jnp.sum(_weighted_squares(v[:, None], self.matrix), axis=0).reshape(self.input_shape)
 
 
 def _weighted_squares(weights: Array, entries: Array) -> Array:

@@ -1,6 +1,8 @@
 """Measuring an operator from a few products: its size, row and column energies, and spectrum."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -199,12 +201,20 @@ class Eigenvalues(NamedTuple):
         return jnp.maximum(listed + (dimension - self.total), 1e-3 * listed)
 
 
-def estimate_eigenvalues(A: Operator, rows: Array, columns: Array, dtype: Any) -> Eigenvalues:
-    """Lanczos quadrature over the live `rows` or `columns`, whichever side is smaller."""
-    side, live = (A.H, rows) if A.is_wide else (A, columns)
+def sampled_eigenvalues(
+    rule: Callable[[Array, int], tuple[Array, Array]], live: Array, dtype: Any
+) -> Eigenvalues:
+    """The mean of a Gauss `rule(probe, steps)` over probes of the `live` entries."""
     count = min(math.ceil(_TRACE_SAMPLES / live.size), _MAX_LANCZOS_PROBES)
     probes = jnp.where(live[None], jnp.sign(setup_probes(2, count, live.shape, dtype)), 0)
-    steps = min(_LANCZOS_STEPS, 2 * live.size)
-    nodes, weights = jax.vmap(lambda v: gauss_rule(side.forward, side.adjoint, v, steps))(probes)
+    nodes, weights = jax.vmap(lambda v: rule(v, min(_LANCZOS_STEPS, 2 * live.size)))(probes)
     total = jnp.sum(live, dtype=nodes.dtype)
     return Eigenvalues(nodes.ravel(), weights.ravel() * total / count, total)
+
+
+def estimate_eigenvalues(A: Operator, live: Array, dtype: Any) -> Eigenvalues:
+    """Lanczos quadrature over the `live` rows or columns, whichever side is smaller."""
+    side = A.H if A.is_wide else A
+    return sampled_eigenvalues(
+        functools.partial(gauss_rule, side.forward, side.adjoint), live, dtype
+    )

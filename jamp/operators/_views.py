@@ -36,6 +36,10 @@ class Weighted(Wrapper):
     def adjoint(self, y: Array) -> Array:
         return _weigh(self.columns, self.inner.adjoint(_weigh(self.rows, y)))
 
+    def to_matrix(self, dtype: Any = float) -> Array:
+        matrix = _weigh(self.rows.reshape(-1, 1), self.inner.to_matrix(dtype))
+        return _weigh(self.columns.reshape(1, -1), matrix)
+
     def invert_gram(self, gram: Product, weight: Any, rhs: Array) -> Array | None:
         if self.orthonormal or self.rows.ndim or self.columns.ndim:
             return super().invert_gram(gram, weight, rhs)
@@ -50,6 +54,8 @@ class Weighted(Wrapper):
         )
 
     def squared(self, v: Array) -> Array:
+        if not self.columns.ndim:  # outside, it leaves a constant v for XLA to fold
+            return _weigh((self.rows * self.columns) ** 2, self.inner.squared(v))
         return _weigh(self.rows**2, self.inner.squared(_weigh(self.columns**2, v)))
 
     def squared_adjoint(self, v: Array) -> Array:

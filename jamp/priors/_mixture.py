@@ -91,7 +91,7 @@ class Mixture(Prior):
         exponent = nearest[None] - distance
         odds = (
             weights
-            * (precision if half == 1 else jnp.sqrt(precision))
+            * (precision if half == 1 else jax.lax.rsqrt(vars + var))
             * jnp.exp(jnp.where((weights > 0) | (exponent < 0), exponent, 0))
         )
         evidence = fold(jnp.add, odds)

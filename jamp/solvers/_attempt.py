@@ -140,5 +140,7 @@ def _first_state(em: EM, problem: Problem, start: Array | Checkpoint | None) -> 
     edges = fresh.messages.edges and (messages.edges or fresh.messages.edges)
     shapes = [jax.tree.map(jnp.shape, v.inner) for v in (messages, fresh.messages)]
     inner = messages.inner if shapes[0] == shapes[1] else fresh.messages.inner
-    messages = messages._replace(control=messages.control.resumed(), edges=edges, inner=inner)
+    messages = messages._replace(
+        control=messages.control.resumed(), edges=edges, inner=inner, known=fresh.messages.known
+    )
     return fresh._replace(messages=select(finite, messages, fresh.messages)), finite

@@ -16,6 +16,7 @@ from jamp._numerics.arrays import (
     times,
     total,
 )
+from jamp._numerics.convert import replaced
 from jamp.operators import Operator
 from jamp.operators._survey import (
     FLAT_SPREAD,
@@ -26,7 +27,10 @@ from jamp.operators._survey import (
     row_energies,
     unevenness,
 )
+from jamp.operators._views import Weighted
+from jamp.solvers._messages import Messages
 from jamp.solvers._problem import Problem
+from jamp.solvers._rounded import Known, Rounded, pays_to_round
 
 _MIN_SIZE_FOR_MEANS = 16
 _SPECTRUM_PROBES = 4
@@ -41,6 +45,7 @@ class Bulk(eqx.Module):
     columns: Array
     eigenvalue_spread: Array
     exact: bool = eqx.field(static=True)
+    rounded: Rounded | None = None
 
     @classmethod
     def of(cls, problem: Problem, remove_mean: bool, exact: bool) -> "Bulk":
@@ -54,6 +59,29 @@ class Bulk(eqx.Module):
         rows, columns = row_energies(A, means), column_energies(A, means)
         rows = ratio(rows, total(rows))
         return cls(means, rows, columns, _eigenvalue_spread(A, means, rows, columns), exact)
+
+    def with_rounding(self, problem: Problem) -> "Bulk":
+        """With a narrow copy of A, where that is faster."""
+        if not pays_to_round(problem.A, problem.y.dtype):
+            return self
+        return replaced(self, rounded=Rounded.of(problem.A, self.means, self.rows, self.columns))
+
+    def known_at_first(self, first: Messages) -> tuple[Known, Known] | None:
+        x, z = jnp.zeros_like(first.x), jnp.zeros_like(first.s)
+        return None if self.rounded is None else (Known(x, z), Known(z, x))
+
+    def forward(self, A: Weighted, old: Messages) -> tuple[Array, Known | None]:
+        """A x. Any rounding is small beside the last step of x, and beside its error."""
+        if self.rounded is None:
+            return A.forward(old.x), None
+        step, error = (total(self.columns * v) for v in ((old.x - old.anchor) ** 2, old.var))
+        return self.rounded.apply(A, old.x, jnp.minimum(step, error / 5), old.known[0])
+
+    def adjoint(self, A: Weighted, s: Array, old: Messages) -> tuple[Array, Known | None]:
+        """A^H s. Any rounding is small beside the step of s."""
+        if self.rounded is None:
+            return A.adjoint(s), None
+        return self.rounded.apply_adjoint(A, s, total(self.rows * (s - old.s) ** 2), old.known[1])
 
     def spread(self, A: Operator, var: Array) -> Array:
         """|bulk|^2 var."""

@@ -32,7 +32,7 @@ class Step(NamedTuple):
     def measure(cls, old: Any, new: Any, damping: Array) -> "Step":
         old, new, damping = jax.lax.stop_gradient((old, new, damping))
         n, precision = new.r.size, 1 / new.r_var
-        move = times(jnp.sqrt(precision) / damping, new.r - old.r)
+        move = times(jax.lax.rsqrt(new.r_var) / damping, new.r - old.r)
         distance, size, error = energy(move) / n, energy(new.x), total(new.var)
         change = energy(new.x - old.x) / damping**2 - 16 * resolution(size.dtype) * size
         change = jnp.maximum(change, 0)

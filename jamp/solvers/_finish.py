@@ -102,5 +102,5 @@ def finish(
         steps=result.steps,
         history=result.history,
         used_vamp=jnp.array(isinstance(solver, VAMP)),
-        checkpoint=Checkpoint(state.messages, units),
+        checkpoint=Checkpoint(state.messages._replace(known=None), units),
     )

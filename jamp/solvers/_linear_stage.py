@@ -11,12 +11,12 @@ from jax import Array
 from jamp._numerics.arrays import abs2, energy, matmul, ratio, resolution, safe_sqrt, times, total
 from jamp.operators import Factorized, Operator, Ridge
 from jamp.operators._factorized import Diagonalised, diagonalise
+from jamp.operators._gram import for_conjugate_gradients
 from jamp.operators._matrices import SMALL
 from jamp.operators._survey import (
     FLAT_SPREAD,
     Eigenvalues,
     column_scales,
-    estimate_eigenvalues,
     live_columns,
     unevenness,
 )
@@ -122,12 +122,9 @@ class PooledStage(LinearStage):
         if factorize is None:
             factorize = A.is_explicit and A.shape[0] * A.shape[1] <= SMALL
         if not (reuse or factorize):
-            return cls(
-                balanced,
-                rows,
-                scales,
-                estimate_eigenvalues(balanced, problem.observed, scales > 0, dtype),
-            )
+            live = problem.observed if A.is_wide else scales > 0
+            solvable, eigenvalues = for_conjugate_gradients(balanced, live, dtype)
+            return cls(solvable, rows, scales, eigenvalues)
         vectors, values = (stored.vectors, stored.values) if reuse else diagonalise(balanced, dtype)
         rank = jnp.minimum(problem.count, jnp.sum(scales > 0, dtype=scales.dtype))
         return cls(

@@ -34,7 +34,7 @@ UNINFORMED = 1e10
 """A variance that says nothing, in a problem whose numbers are of order one."""
 
 
-_CPU_LANES = 128
+_LANES = 128
 _DOUBT_OF_A_START = 0.1
 
 
@@ -56,6 +56,7 @@ class Messages(NamedTuple):
     control: Any  # a Control; None inside `Problem.each_column`
     edges: Any = None  # in RelaxedBP, a score and a curvature for each non-zero of A
     inner: Any = None  # what a solver keeps beside these, for all columns and in no units of x or z
+    known: Any = None  # in GAMP on a rounded matrix, its last exact products; never resumed
 
     @property
     def by_column(self) -> "Messages":
@@ -75,6 +76,7 @@ class Messages(NamedTuple):
             self.control,
             self.edges and pair(self.edges[0], self.edges[1], 1 / x_factor),
             self.inner,
+            self.known,
         )
 
 
@@ -150,8 +152,8 @@ class MessagePassing(Solver):
         return False
 
     def lanes(self, problem: Problem) -> int | None:
-        """How many problems of a batch to run together. An accelerator wants them all."""
-        return _CPU_LANES if jax.default_backend() == "cpu" else None
+        """How many problems of a batch to run together on a CPU."""
+        return _LANES
 
     def prepare(self, problem: Problem) -> Problem:
         return replaced(problem, survey=self.survey(problem))

@@ -126,7 +126,7 @@ class EM(Solver):
         # Parameters that the data barely determine drift on long after x has stopped improving.
         control, size = state.messages.control, state.messages.x.size
         # In a small problem, one entry that is still undecided can lurk under a brisk run.
-        closing = jnp.where(control.is_closing_in, _CLOSING_ALLOWANCE * min(size / _LARGE, 1), 0)
+        closing = jnp.where(control.is_closing_in, _CLOSING_ALLOWANCE * min(size / _LARGE, 2), 0)
         # In a huge one, some entry always moves; past its first steps, that is all that does.
         late = jnp.clip(control.steps.astype(residual.dtype) / _PATIENCE - 1, 0, 1)
         drifting = _DRIFT_ALLOWANCE * jnp.maximum(late * min(size / _HUGE, 1) * _LATE_FACTOR, 1)

@@ -34,7 +34,13 @@ class GAMP(MessagePassing):
     exact_variances: bool = eqx.field(default=False, static=True, kw_only=True)
 
     def survey(self, problem: Problem) -> Bulk:
-        return Bulk.of(problem, self.remove_mean, self.exact_variances)
+        return Bulk.of(problem, self.remove_mean, self.exact_variances).with_rounding(problem)
+
+    def first_messages(
+        self, problem: Problem, start: Array | None, belief: tuple[Array, Array] | None
+    ) -> Messages:
+        first = super().first_messages(problem, start, belief)
+        return first._replace(known=problem.survey.known_at_first(first))
 
     def signal_power(self, problem: Problem, z: Array) -> Array:
         return ratio(energy(problem.survey.means.remove(z)), jnp.sum(problem.survey.columns))
@@ -48,8 +54,8 @@ class GAMP(MessagePassing):
     def propose(self, problem: Problem, old: Messages, damping: Array) -> Messages:
         A, bulk = problem.A, problem.survey
 
-        p_var = bulk.spread(A, old.var)
-        p = A.forward(old.x) - times(p_var, old.s)
+        (z, known_z), p_var = bulk.forward(A, old), bulk.spread(A, old.var)
+        p = z - times(p_var, old.s)
         p_var = jnp.maximum(p_var, resolution(p_var.dtype))  # any sooner, and s would never settle
         _, _, s, s_var = problem.observe(p, p_var)
         shift, from_means = bulk.settle_means(s, jnp.maximum(s_var, 0), old.s, old.var)
@@ -59,5 +65,7 @@ class GAMP(MessagePassing):
 
         r_var = 1 / jnp.maximum(bulk.gather(A, s_var) + trust * from_means, 1 / UNINFORMED)
         anchor = blend(old.anchor, old.x, damping)
-        r = anchor + times(r_var, A.adjoint(s))
-        return old._replace(r=r, r_var=r_var, anchor=anchor, p=p, p_var=p_var, s=s, s_var=s_var)
+        direction, known_direction = bulk.adjoint(A, s, old)
+        r = anchor + times(r_var, direction)
+        new = old._replace(r=r, r_var=r_var, anchor=anchor, p=p, p_var=p_var, s=s, s_var=s_var)
+        return new._replace(known=old.known and (known_z, known_direction))

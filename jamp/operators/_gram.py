@@ -1,0 +1,74 @@
+"""A stored Gram matrix, which makes a step of conjugate gradients one pass over a smaller array."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jamp._numerics.arrays import matmul, real_dtype, setup_probes, times
+from jamp._numerics.batching import any_lane, constant, replace_if
+from jamp._numerics.devices import on_one_cpu
+from jamp._numerics.krylov import Product, gauss_rule, hermitian_gauss_rule
+from jamp.operators._base import Operator, Wrapper
+from jamp.operators._matrices import Dense
+from jamp.operators._survey import Eigenvalues, estimate_eigenvalues, sampled_eigenvalues
+from jamp.operators._views import Weighted
+
+_LARGEST_SIDE = 4096
+_LEAST_CONDITION = 30.0  # under this, the steps saved do not pay for the matrix
+_TRIAL_STEPS = 8
+_ERROR = 0.01
+_BLOCKS = 4
+
+
+class _StoredGram(Wrapper):
+    gram: Array
+    least_weight: Array  # that outweighs the rounding of `gram`; infinite if it was not formed
+
+    def quick_gram(self, gram: Product, weight: Any) -> Product:
+        def stored(v: Array) -> Array:
+            return Dense(self.gram).forward(v).reshape(v.shape) + times(weight, v)
+
+        is_too_fine = any_lane(weight < self.least_weight)
+        return lambda v: jax.lax.cond(is_too_fine, gram, stored, v)
+
+
+def for_conjugate_gradients(A: Weighted, live: Array, dtype: Any) -> tuple[Operator, Eigenvalues]:
+    """`A`, with the smaller of its Gram matrices if it is dense and needs many steps; and its
+    eigenvalues. `live` marks the rows or columns that count, on that side."""
+    if not (isinstance(A.inner, Dense) and live.size <= _LARGEST_SIDE and on_one_cpu()):
+        return A, estimate_eigenvalues(A, live, dtype)
+    fixed = constant(A)
+
+    def formed() -> tuple[Array, Eigenvalues]:
+        gram = _gram(fixed, dtype if A.is_complex else real_dtype(dtype))
+        rule = functools.partial(hermitian_gauss_rule, Dense(gram).forward)
+        return gram, sampled_eigenvalues(rule, live.ravel(), dtype)
+
+    unformed = jax.tree.map(jnp.zeros_like, jax.eval_shape(formed))
+    pays = _is_ill_conditioned(fixed, live, dtype)
+    gram, eigenvalues = replace_if(pays, formed, unformed)
+    rounding = jnp.finfo(dtype).eps * jnp.max(eigenvalues.values)
+    least_weight = jnp.where(pays, rounding / _ERROR, jnp.inf)
+    is_blurred = ~(jnp.min(eigenvalues.values) > least_weight)
+    eigenvalues = replace_if(is_blurred, lambda: estimate_eigenvalues(A, live, dtype), eigenvalues)
+    return _StoredGram(A, gram, least_weight), eigenvalues
+
+
+def _is_ill_conditioned(A: Weighted, live: Array, dtype: Any) -> Array:
+    side = A.H if A.is_wide else A
+    probe = jnp.where(live, setup_probes(7, 1, live.shape, dtype)[0], 0)
+    nodes, weights = gauss_rule(side.forward, side.adjoint, probe, _TRIAL_STEPS)
+    return jnp.max(nodes) > _LEAST_CONDITION * jnp.min(jnp.where(weights > 0, nodes, jnp.inf))
+
+
+def _gram(A: Weighted, dtype: Any) -> Array:
+    """From the blocks on and under the diagonal, which is little over half of the work."""
+    wide = A.to_matrix(dtype) if A.is_wide else A.to_matrix(dtype).conj().T
+    parts = jnp.array_split(wide, _BLOCKS)
+    lower = [[matmul(a, b.conj().T) for b in parts[: i + 1]] for i, a in enumerate(parts)]
+    return jnp.block(
+        [row + [below[i].conj().T for below in lower[i + 1 :]] for i, row in enumerate(lower)]
+    )
