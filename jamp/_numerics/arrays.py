@@ -1,6 +1,7 @@
 """Small array helpers that work alike on real and complex numbers."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,9 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jamp._numerics.devices import on_one_cpu
+
 Shape = tuple[int, ...]
 
-_SLABS = 32
+_HUGE = 2**19  # entries
 
 
 def abs2(x: Array) -> Array:
@@ -31,7 +34,18 @@ def from_real_parts(parts: Array) -> Array:
 
 def total(x: Array) -> Array:
     """The sum of x as a product, which XLA's CPU backend batches twice as fast as a sum."""
-    return matmul(x.ravel(), jnp.ones(x.size, x.dtype))
+    x = x.ravel()
+    if x.size > _HUGE and on_one_cpu():  # a product stores its terms, so first make them fewer
+        *slabs, rest = (x[i] for i in _slabs(x.size, 4))
+        x = functools.reduce(jnp.add, slabs)
+        return matmul(x, jnp.ones(x.size, x.dtype)) + jnp.sum(rest)
+    return matmul(x, jnp.ones(x.size, x.dtype))
+
+
+def _slabs(length: int, count: int) -> list[slice]:
+    """`count` equal runs of indices, and then the few that are left."""
+    edges = [k * (length // count) for k in range(count + 1)]
+    return list(itertools.starmap(slice, itertools.pairwise([*edges, length])))
 
 
 def fold(join: Callable[[Array, Array], Array], terms: Array) -> Array:
@@ -103,12 +117,9 @@ def sum_rows(term: Callable[[Array, Array], Array], weights: Array, matrix: Arra
 
     Slabs of rows add up in one fused pass, where a reduction would first store its terms.
     """
-    height = len(matrix) // _SLABS
-    slabs = [slice(k * height, (k + 1) * height) for k in range(_SLABS)]
-    *sums, rest = (
-        term(weights[i, None], matrix[i]) for i in (*slabs, slice(_SLABS * height, None))
-    )
-    return jnp.ones(height, rest.dtype) @ functools.reduce(jnp.add, sums) + jnp.sum(rest, axis=0)
+    *slabs, rest = (term(weights[i, None], matrix[i]) for i in _slabs(len(matrix), 32))
+    sums = functools.reduce(jnp.add, slabs)
+    return jnp.ones(len(sums), sums.dtype) @ sums + jnp.sum(rest, axis=0)
 
 
 def sum_to(x: Array, shape: Shape) -> Array:
@@ -128,8 +139,11 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
 def setup_probes(seed: int, count: int, shape: Shape, dtype: Any) -> Array:
     """Gaussian probes for measuring an operator; fixed, so that a batch shares the work.
 
-    As constants they cost no compile time. The barrier keeps XLA from running the operator on
-    them while it compiles.
+    Small ones are constants, which cost no compile time; the compiler would hold many copies of
+    large ones. The barrier keeps XLA from running the operator on them while it compiles.
     """
-    draws = np.random.default_rng(seed).standard_normal((count, *shape)).astype(np.float32)
-    return jax.lax.optimization_barrier(jnp.asarray(draws)).astype(dtype)
+    if count * math.prod(shape) > _HUGE:
+        draws = jax.random.normal(jax.random.key(seed), (count, *shape), jnp.float32)
+    else:
+        draws = jnp.asarray(np.random.default_rng(seed).standard_normal((count, *shape)), "float32")
+    return jax.lax.optimization_barrier(draws).astype(dtype)

@@ -5,8 +5,9 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
+
+from jamp._numerics.devices import compiled, on_host
 
 T = TypeVar("T")
 
@@ -40,6 +41,9 @@ def select(flag: Array, chosen: T, otherwise: T) -> T:
     )
 
 
+_select_compiled = compiled(select)
+
+
 def constant(tree: T) -> T:
     """`tree` without derivatives; it may hold more than arrays."""
     return jax.tree.map(lambda v: jax.lax.stop_gradient(v) if is_traced(v) else v, tree)
@@ -55,7 +59,7 @@ def replace_if(flag: Array, compute: Callable[[], T], otherwise: T) -> T:
     if is_traced(flag):
         needed = any_lane(jnp.any(flag))
         return jax.lax.cond(needed, lambda: select(flag, compute(), otherwise), lambda: otherwise)
-    held = np.asarray(flag)
+    held = on_host(flag)
     if not held.any():
         return otherwise
-    return compute() if held.all() else jax.jit(select)(flag, compute(), otherwise)
+    return compute() if held.all() else _select_compiled(flag, compute(), otherwise)

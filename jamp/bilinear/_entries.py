@@ -13,6 +13,7 @@ from jax.experimental import sparse
 
 from jamp._numerics.arrays import matmul
 from jamp._numerics.convert import as_floating, floating_dtype, to_device
+from jamp._numerics.devices import compiled
 
 _CHUNK = 2**14
 
@@ -25,7 +26,7 @@ class Entries(eqx.Module):
     seen: Array
     shape: tuple[int, int] = eqx.field(static=True)
 
-    @eqx.filter_jit
+    @compiled
     def extent(self) -> tuple[Array, Array, Array]:
         """How many rows, columns and entries are observed."""
         (rows, columns), seen = self.shape, self.seen.astype(jnp.float32)

@@ -2,13 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jamp._engine import Run, Status, run
 from jamp._numerics.arrays import abs2, times, total
+from jamp._numerics.devices import compiled
 from jamp._parameters import rescale
 from jamp.bilinear._align import aligned, singular_values
 from jamp.bilinear._bigamp import BiGAMP
@@ -42,7 +42,7 @@ def _first(start: Start, size: int) -> Start:
     return Start(left, right, ({}, {"var": start.learned[1]["var"][:size]}, start.learned[2]))
 
 
-@eqx.filter_jit
+@compiled
 def fit(
     task: Task, size: int, rank: Array, settings: Settings, earlier: Start | None = None
 ) -> Fit:

@@ -19,6 +19,7 @@ from tqdm import tqdm
 from jamp import _weights
 from jamp._numerics.batching import select
 from jamp._numerics.convert import as_count
+from jamp._numerics.devices import compiled
 from jamp.learn._leaves import constrain, released, trainable, unwrap
 from jamp.learn._losses import log_error
 from jamp.learn._unfolded import Unfolded
@@ -148,7 +149,7 @@ def _repeated(batches: Iterable[Any]) -> Iterator[Any]:
             yield batch
 
 
-@eqx.filter_jit
+@compiled
 def _update(
     model: Any,
     memory: Any,

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jamp._numerics.arrays import abs2, complex_dtype, matmul, ratio, times
+from jamp._numerics.devices import compiled
 from jamp._numerics.krylov import Product, solve_hermitian
 from jamp.operators._base import Operator, Wrapper
 from jamp.operators._matrices import as_operator
@@ -67,7 +68,7 @@ class Factorized(Wrapper):
         return self.inner.expects_real
 
 
-@eqx.filter_jit
+@compiled
 def _factorise(A: Operator) -> tuple[Array, Array, Array]:
     stored = [leaf.dtype for leaf in jax.tree.leaves(A) if eqx.is_inexact_array(leaf)]
     dtype = np.result_type(*stored or [jnp.result_type(float)])

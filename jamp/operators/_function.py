@@ -76,7 +76,7 @@ class Function(FromFunction):
             require_true_adjoint(self)
 
     def _check_linear(self) -> None:
-        a, b = np.random.default_rng(0).standard_normal((2, *self.input_shape))
+        a, b = np.random.default_rng(0).standard_normal((2, *self.input_shape), np.float32)
         factor = -2j if self.takes_complex else -2.0
         images = [self.forward(jnp.asarray(x)) for x in (a, b, a + factor * b)]
         if is_traced(images):

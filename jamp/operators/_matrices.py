@@ -13,14 +13,20 @@ from jax import Array
 from jamp._numerics.arrays import Shape, abs2, complex_dtype, matmul, sum_rows, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_floating, as_numbers, as_shape, floating_dtype
-from jamp._numerics.devices import on_one_cpu
+from jamp._numerics.devices import is_on_mesh, on_one_cpu
 from jamp.operators._base import Operator
 from jamp.operators._function import from_lineax
 
 SMALL = 2**20
 """The most entries of a matrix that jamp forms or factorises unasked."""
 
+_SMALL_ON_A_MESH = 2**16
 _SUMMED_AT_ONCE = 2**23
+
+
+def is_small(A: Operator) -> bool:
+    """Whether to form and factorise A unasked, which would gather a sharded one."""
+    return A.is_explicit and math.prod(A.shape) <= (_SMALL_ON_A_MESH if is_on_mesh(A) else SMALL)
 
 
 def _check_matrix_shape(shape: Shape) -> None:

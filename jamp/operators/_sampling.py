@@ -1,6 +1,7 @@
 """Operators that observe some entries of x, or of its Fourier, cosine or Hadamard transform."""
 
 import abc
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 import scipy.linalg
 from jax import Array
 
-from jamp._numerics.arrays import Shape, complex_dtype, matmul
+from jamp._numerics.arrays import Shape, matmul
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_mask, as_shape
 from jamp.operators._base import Operator
@@ -161,16 +162,24 @@ def _along_each_axis(transform: Callable[[Array], Array], x: Array) -> Array:
     return x
 
 
-def _twiddles(x: Array) -> Array:
-    n = x.shape[-1]
-    factors = np.exp(-0.5j * np.pi * np.arange(n) / n) * np.sqrt(np.where(np.arange(n), 2, 1) / n)
-    return jnp.asarray(factors, complex_dtype(x.dtype)).reshape(*[1] * (x.ndim - 1), n)
+def _twiddles(n: int, dtype: Any) -> Array:
+    """exp(-i pi k / 2n) up to k = n / 2, from two short tables: a long one is slow to compile."""
+    side = math.isqrt(n // 2) + 1
+    coarse, fine = (
+        jnp.asarray(np.exp(-0.5j * np.pi * np.arange(side) * stride / n), dtype)
+        for stride in (side, 1)
+    )
+    return jnp.outer(*jax.lax.optimization_barrier((coarse, fine))).ravel()[: n // 2 + 1]
 
 
 def _cosine_transform(x: Array) -> Array:
-    """By one FFT of the same length (Makhoul, 1980)."""
-    folded = jnp.concatenate([x[..., ::2], x[..., 1::2][..., ::-1]], axis=-1)
-    return (jnp.fft.fft(folded) * _twiddles(x)).real
+    """By one real FFT of the same length (Makhoul, 1980)."""
+    n = x.shape[-1]
+    spectrum = jnp.fft.rfft(jnp.concatenate([x[..., ::2], x[..., 1::2][..., ::-1]], axis=-1))
+    turned = spectrum * jnp.expand_dims(_twiddles(n, spectrum.dtype), range(x.ndim - 1))
+    low, high = turned.real, -turned.imag[..., 1 : (n + 1) // 2]
+    parts = [low[..., :1] / math.sqrt(2), low[..., 1:], high[..., ::-1]]
+    return math.sqrt(2 / n) * jnp.concatenate(parts, axis=-1)
 
 
 def _inverse_cosine_transform(coefficients: Array) -> Array:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import scipy.special
 from jax import Array
 
 from jamp._numerics.arrays import (
@@ -16,6 +17,7 @@ from jamp._numerics.arrays import (
     matmul,
     ratio,
     real_dtype,
+    real_parts,
     resolution,
     safe_sqrt,
     setup_probes,
@@ -25,7 +27,9 @@ from jamp._numerics.batching import replace_if
 from jamp._numerics.krylov import gauss_rule, orthonormalise
 from jamp.operators._base import Operator
 
-_ENERGY_PROBES = 64
+_ENERGY_PROBES, _FIRST_PROBES = 64, 4
+_MANY_ENTRIES = 2**17
+_EVEN_SPREAD = 0.01  # a variance of logarithms
 _NEGLIGIBLE = 0.01  # a share of |A|^2 that is not worth a pass over A
 _DOMINANT_DIRECTIONS = 32
 _DIRECTION_BUDGET = 2**23  # numbers held for dominant directions, which caps them on huge operators
@@ -91,17 +95,40 @@ class Split(NamedTuple):
 
 def _probed_energies(product: Any, shape: tuple[int, ...], dtype: Any) -> Array:
     """The mean |product(probe)|^2, with as much of its spread removed as sampling explains."""
+    like = jax.eval_shape(product, jnp.zeros(shape, dtype))
 
-    def add(total: Array, key: Array) -> tuple[Array, None]:
-        return total + abs2(product(jax.random.normal(key, shape, dtype))), None
+    def probed(keys: Array, sums: Array) -> Array:
+        def add(sums: Array, key: Array) -> tuple[Array, None]:
+            return sums + abs2(product(jax.random.normal(key, shape, dtype))), None
 
-    start = jnp.zeros(jax.eval_shape(product, jnp.zeros(shape, dtype)).shape, real_dtype(dtype))
-    total, _ = jax.lax.scan(add, start, jax.random.split(jax.random.key(0), _ENERGY_PROBES))
-    live = total > resolution(dtype) * jnp.mean(total)
-    logs = jnp.log(jnp.where(live, total / _ENERGY_PROBES, 1))
+        return jax.lax.scan(add, sums, keys)[0]
+
+    keys = jax.random.split(jax.random.key(0), _ENERGY_PROBES)
+    zeros = jnp.zeros(like.shape, real_dtype(dtype))
+    if like.size < _MANY_ENTRIES:
+        return _shrunk(probed(keys, zeros) / _ENERGY_PROBES)
+    # So many entries show after a few probes whether they are all alike.
+    sums = probed(keys[:_FIRST_PROBES], zeros)
+    live, _, _, spread = _log_moments(sums)
+    freedom = _FIRST_PROBES * len(real_parts(jnp.zeros((), dtype)))
+    is_uneven = spread > float(scipy.special.polygamma(1, freedom / 2)) + _EVEN_SPREAD
+    even = jnp.where(live, ratio(total(sums), total(live.astype(sums.dtype))) / _FIRST_PROBES, 0)
+    return replace_if(
+        is_uneven, lambda: _shrunk(probed(keys[_FIRST_PROBES:], sums) / _ENERGY_PROBES), even
+    )
+
+
+def _log_moments(energies: Array) -> tuple[Array, Array, Array, Array]:
+    """Which are not zero; their logarithms; and the mean and variance of those."""
+    live = energies > resolution(energies.dtype) * jnp.mean(energies)
+    logs = jnp.log(jnp.where(live, energies, 1))
     count = jnp.sum(live, dtype=logs.dtype)
     centre = ratio(jnp.sum(logs), count)
-    spread = ratio(jnp.sum(jnp.where(live, logs - centre, 0) ** 2), count)
+    return live, logs, centre, ratio(jnp.sum(jnp.where(live, logs - centre, 0) ** 2), count)
+
+
+def _shrunk(energies: Array) -> Array:
+    live, logs, centre, spread = _log_moments(energies)
     sampling = 2 / _ENERGY_PROBES
     real_part = ratio(jnp.maximum(spread - sampling, 0), spread)
     return jnp.where(live, jnp.exp(centre + sampling / 2 + real_part * (logs - centre)), 0)

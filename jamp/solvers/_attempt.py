@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -12,6 +11,7 @@ from jamp._engine import Status, at_step, differentiated, run
 from jamp._numerics.arrays import times, total
 from jamp._numerics.batching import constant, select
 from jamp._numerics.convert import replaced
+from jamp._numerics.devices import compiled
 from jamp._parameters import rescale, rescale_values
 from jamp.solvers._audit import is_overconfident
 from jamp.solvers._columns import for_column
@@ -33,7 +33,7 @@ class Settings(NamedTuple):
     implicit: bool
 
 
-@eqx.filter_jit
+@compiled
 def attempt(
     solver: MessagePassing, request: Request, settings: Settings, enabled: Array | None = None
 ) -> Solution:
@@ -43,7 +43,7 @@ def attempt(
     )
 
 
-@eqx.filter_jit
+@compiled
 def audited(request: Request, solution: Solution) -> Solution:
     """`solution`, marked unreliable if it claims far too much."""
     return _by_column(_audited, request, solution)

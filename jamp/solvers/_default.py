@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
-import numpy as np
 from jax import Array
 
 from jamp._engine import Status, schedule_length
 from jamp._numerics.batching import is_traced, replace_if
+from jamp._numerics.devices import on_host
 from jamp.operators import Factorized
-from jamp.operators._matrices import SMALL
+from jamp.operators._matrices import is_small
 from jamp.priors import Gaussian, Generative, Prior
 from jamp.solvers._attempt import Settings, attempt, audited
 from jamp.solvers._messages import MessagePassing, Messages
@@ -22,6 +22,7 @@ from jamp.solvers.relaxed_bp import RelaxedBP
 from jamp.solvers.vamp import VAMP
 
 _TINY = 2**14  # entries of A under which no test could tell iid from not, and VAMP is cheap
+_LONG = 2**18  # unknowns over which a matrix-free A is too fast to have independent entries
 _FEW = 5  # measurements under which there is nothing to audit
 _STRAIN = 10  # stalls that show a solver's picture of A to be off
 
@@ -38,7 +39,7 @@ class _ImpatientGAMP(GAMP):
 
 def _known(value: Array) -> Any:
     """Outside a trace, decide in NumPy: each eager JAX operation would compile."""
-    return value if is_traced(value) else np.asarray(value)
+    return value if is_traced(value) else on_host(value)
 
 
 def _ended(solution: Solution, status: Status) -> Any:
@@ -80,12 +81,13 @@ def _checked(
 
 def _robust(request: Request, settings: Settings, enabled: Array | None = None) -> Solution:
     """VAMP; and if that struggles on a small matrix, VAMP with a variance for each entry."""
-    size = math.prod(request.A.shape)
     # Without phases, that would settle on a wrong answer where one variance rightly does not.
     can_refine = _can_mislead(request) and not unscheduled(request.likelihood).loses_phase
-    if not (request.A.is_explicit and size <= SMALL and can_refine):
+    if not (is_small(request.A) and can_refine):
         return _checked(VAMP(), request, settings, enabled)
-    if size <= _TINY:  # strain is normal here, and one variance overfits less than many
+    if (
+        math.prod(request.A.shape) <= _TINY
+    ):  # strain is normal here, and one variance overfits less than many
         pooled = _checked(VAMP(), request, settings, enabled)
         wanting = _is_wanting(pooled, settings)
     else:
@@ -107,7 +109,8 @@ def run_solvers(solver: MessagePassing | None, request: Request, settings: Setti
     if solver is not None:
         return _checked(solver, request, settings)
     cheap_solves = isinstance(A, Factorized) or A.has_orthonormal_rows or A.has_flat_entries
-    if cheap_solves or A.shape[0] * A.shape[1] <= _TINY:
+    is_transform = not A.is_explicit and A.shape[1] > _LONG
+    if cheap_solves or is_transform or A.shape[0] * A.shape[1] <= _TINY:
         return _robust(request, settings)
 
     cheap = attempt(_ImpatientGAMP(), request, settings)

@@ -12,7 +12,7 @@ from jamp._numerics.arrays import abs2, energy, matmul, ratio, resolution, safe_
 from jamp.operators import Factorized, Operator, Ridge
 from jamp.operators._factorized import Diagonalised, diagonalise
 from jamp.operators._gram import for_conjugate_gradients
-from jamp.operators._matrices import SMALL
+from jamp.operators._matrices import is_small
 from jamp.operators._survey import (
     FLAT_SPREAD,
     Eigenvalues,
@@ -120,7 +120,7 @@ class PooledStage(LinearStage):
                 A.inner, jnp.broadcast_to(A.rows, rows.shape) * rows, balanced.columns
             )
         if factorize is None:
-            factorize = A.is_explicit and A.shape[0] * A.shape[1] <= SMALL
+            factorize = is_small(A.inner)
         if not (reuse or factorize):
             live = problem.observed if A.is_wide else scales > 0
             solvable, eigenvalues = for_conjugate_gradients(balanced, live, dtype)

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 
 from jamp._engine import Status
+from jamp._numerics.devices import on_host
 from jamp.layers import Belief
 from jamp.solvers._messages import Messages
 from jamp.solvers._problem import Units
@@ -77,4 +78,4 @@ class Solution(eqx.Module):
     @property
     def message(self) -> str:
         """The status in words, with advice; the worst one if there are several."""
-        return Status(int(np.max(self.status))).message
+        return Status(int(np.max(on_host(self.status)))).message

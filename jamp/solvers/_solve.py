@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 from jax import Array
@@ -13,6 +12,7 @@ from jamp._engine import ConvergenceWarning, SolveError, Solver, Status, schedul
 from jamp._numerics.arrays import real_dtype
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_count, as_numbers, replaced
+from jamp._numerics.devices import compiled, on_host
 from jamp.operators._matrices import as_sparse
 from jamp.priors import Generative
 from jamp.solvers._attempt import Settings
@@ -105,11 +105,11 @@ def solve(
     run = _run_as_one if is_traced((request, solver, settings)) else run_solvers
     solution = run(solver, request, settings)
     if not is_traced(solution.status):
-        _report(Status(int(np.max(np.asarray(solution.status)))), request, settings)
+        _report(Status(int(np.max(on_host(solution.status)))), request, settings)
     return _with_models(solution, request)
 
 
-_run_compiled = eqx.filter_jit(run_solvers)
+_run_compiled = compiled(run_solvers)
 
 
 def _run_as_one(*arguments: Any) -> Solution:
