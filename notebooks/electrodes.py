@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.ndimage import map_coordinates
+from scipy.spatial import Delaunay
 
 CONTACT_IMPEDANCE = 1e-3  # ohm metres, for water of unit conductivity
 
@@ -60,3 +61,18 @@ def voltages(tank: Tank, log_conductivity: jax.Array) -> jax.Array:
     weighted = (conductivity - fixed)[:, None, None] * fields
     resistances = potentials[-count:] - jnp.einsum("tda,tdb->ab", weighted, fields)
     return tank.currents.T @ resistances @ tank.pairs
+
+
+def round_tank(rings: int, currents, pairs, radius: float = 0.115) -> Tank:
+    """A disc meshed in `rings` circles of nodes, with half of its wall under electrodes."""
+    count = len(currents)
+    per_electrode = 2 * -(-3 * rings // count)  # edges of the wall, with the gap beside it
+    sizes = [6 * ring for ring in range(1, rings)] + [count * per_electrode]
+    circles = [k * np.exp(2j * np.pi * np.arange(n) / n) for k, n in enumerate(sizes, 1)]
+    points = radius / rings * np.concatenate([[0], *circles])
+    nodes = np.c_[points.real, points.imag]
+
+    wall = np.arange(len(nodes) - sizes[-1], len(nodes)).reshape(count, -1)
+    starts = wall[:, : per_electrode // 2]
+    edges = np.stack([starts, starts + 1], axis=-1)
+    return make_tank(nodes, Delaunay(nodes).simplices, edges, currents, pairs)
