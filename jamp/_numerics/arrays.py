@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jamp._numerics.devices import on_one_cpu
+from jamp._numerics.devices import at_full_precision, on_one_cpu
 
 Shape = tuple[int, ...]
 
@@ -103,13 +103,7 @@ def magnitude(x: Array) -> Array:
 
 @jax.jit
 def matmul(a: Array, b: Array) -> Array:
-    """a @ b at full precision.
-
-    Accelerators round float32 products unless asked not to. The CPU never does, and asking
-    there takes XLA off its fast matrix-vector kernel.
-    """
-    exact = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
-    return jax.lax.platform_dependent(a, b, cpu=jnp.matmul, default=exact)
+    return at_full_precision(jnp.matmul, a, b)
 
 
 def sum_rows(term: Callable[[Array, Array], Array], weights: Array, matrix: Array) -> Array:
@@ -119,7 +113,7 @@ def sum_rows(term: Callable[[Array, Array], Array], weights: Array, matrix: Arra
     """
     *slabs, rest = (term(weights[i, None], matrix[i]) for i in _slabs(len(matrix), 32))
     sums = functools.reduce(jnp.add, slabs)
-    return jnp.ones(len(sums), sums.dtype) @ sums + jnp.sum(rest, axis=0)
+    return matmul(jnp.ones(len(sums), sums.dtype), sums) + jnp.sum(rest, axis=0)
 
 
 def sum_to(x: Array, shape: Shape) -> Array:

@@ -7,17 +7,22 @@ import jax
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
+from jamp._numerics.devices import at_full_precision
+
 
 def _convolved(image: Array, kernel: Array, stride: int, layouts: tuple[str, str, str]) -> Array:
     """With the operands and the result held in `layouts` on the way."""
     lhs, rhs, out = layouts
-    result = jax.lax.conv_general_dilated(
+    plain = functools.partial(
+        jax.lax.conv_general_dilated,
+        window_strides=(stride, stride),
+        padding="SAME",
+        dimension_numbers=layouts,
+    )
+    result = at_full_precision(
+        plain,
         image[None].transpose(["NHWC".index(axis) for axis in lhs]),
         kernel.astype(image.dtype).transpose(["HWIO".index(axis) for axis in rhs]),
-        (stride, stride),
-        "SAME",
-        dimension_numbers=layouts,
-        precision=None if jax.default_backend() == "cpu" else "highest",
     )
     return result.squeeze(out.index("N"))
 

@@ -6,6 +6,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import NamedSharding, PartitionSpec, auto_axes, get_abstract_mesh
@@ -20,6 +21,25 @@ def on_one_cpu() -> bool:
     With more devices either may be sharded, which a trace cannot see, and would then be gathered.
     """
     return jax.default_backend() == "cpu" and jax.device_count() == 1
+
+
+def at_full_precision(product: Callable[..., jax.Array], a: jax.Array, b: jax.Array) -> jax.Array:
+    """Accelerators round float32 products unless asked not to. The CPU never does, and asking
+    there takes XLA off its fast kernels."""
+    exact = functools.partial(product, precision=jax.lax.Precision.HIGHEST)
+    return jax.lax.platform_dependent(a, b, cpu=product, default=exact)
+
+
+def svd(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Singular values and conjugated right vectors, as rows, without derivatives."""
+
+    def decompose(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return jnp.linalg.svd(matrix)[1:]
+
+    # jaxlib 0.10 deadlocks if a batch of these runs on as many CPU devices as there are cores.
+    if jax.default_backend() == "cpu" and not on_one_cpu():
+        decompose = jax.custom_batching.sequential_vmap(decompose)
+    return decompose(jax.lax.stop_gradient(matrix))
 
 
 def _meshes(tree: Any) -> list[Any]:

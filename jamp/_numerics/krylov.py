@@ -10,6 +10,7 @@ from jax import Array
 
 from jamp._numerics.arrays import energy, inner, matmul, ratio, resolution, safe_sqrt, times
 from jamp._numerics.batching import any_lane, select
+from jamp._numerics.devices import svd
 
 Product = Callable[[Array], Array]
 
@@ -118,8 +119,7 @@ def gauss_rule(forward: Product, adjoint: Product, probe: Array, steps: int) -> 
     v, norm = _unit(probe)
     u = jnp.zeros_like(jax.eval_shape(forward, v))
     _, (alpha, beta) = jax.lax.scan(step, (u, v, 0 * norm, jnp.sign(norm)), length=steps)
-    bidiagonal = jax.lax.stop_gradient(jnp.diag(alpha) + jnp.diag(beta[:-1], 1))
-    _, singular_values, right = jnp.linalg.svd(bidiagonal)
+    singular_values, right = svd(jnp.diag(alpha) + jnp.diag(beta[:-1], 1))
     return singular_values**2, right[:, 0] ** 2
 
 

@@ -85,9 +85,8 @@ def _robust(request: Request, settings: Settings, enabled: Array | None = None) 
     can_refine = _can_mislead(request) and not unscheduled(request.likelihood).loses_phase
     if not (is_small(request.A) and can_refine):
         return _checked(VAMP(), request, settings, enabled)
-    if (
-        math.prod(request.A.shape) <= _TINY
-    ):  # strain is normal here, and one variance overfits less than many
+    if math.prod(request.A.shape) <= _TINY:
+        # Strain is normal here, and one variance overfits less than many.
         pooled = _checked(VAMP(), request, settings, enabled)
         wanting = _is_wanting(pooled, settings)
     else:

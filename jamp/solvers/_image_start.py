@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import energy, ratio, resolution, setup_probes
+from jamp._numerics.arrays import energy, ratio, resolution, setup_probes, total
 from jamp._numerics.krylov import gauss_rule
 from jamp.operators import Operator
 from jamp.operators._nonlinear import Linearised
@@ -41,7 +41,7 @@ def flat_start(problem: Problem) -> Array:
         return 0 * ones
     image = problem.A.forward(ones)
     is_seen = energy(image) > 1e-6 * problem.frobenius
-    return ratio(jnp.vdot(image, problem.y), jnp.where(is_seen, energy(image), 0)) * ones
+    return ratio(total(image.conj() * problem.y), jnp.where(is_seen, energy(image), 0)) * ones
 
 
 def start_error(problem: Problem, start: Array) -> Array:
