@@ -50,6 +50,37 @@ def test_lanes_end_on_their_own(lanes):
     np.testing.assert_allclose(end.state, [0.5**7, 0.05**2, 0.99**23, 64, 1], rtol=1e-5)
 
 
+@pytest.mark.parametrize("steps", [40, 90])
+def test_regrouped_lanes_keep_their_steps_and_history(steps):
+    rng = np.random.default_rng(0)
+    rates = np.where(rng.random(150) < 0.2, rng.uniform(0.8, 1, 150), rng.uniform(0.1, 0.6, 150))
+    factors = (rates[:, None] * rng.uniform(0.95, 1.05, (150, steps))).astype(np.float32)
+    end = jax.vmap(lambda f: go(PerStep(f), steps, lanes=32))(factors)
+
+    values = np.cumprod(factors, axis=1)
+    taken = np.minimum(1 + np.sum(np.minimum.accumulate(values, axis=1) >= 0.01, axis=1), steps)
+    assert end.steps.tolist() == taken.tolist()
+    held = np.minimum(np.arange(steps)[None], taken[:, None] - 1)
+    np.testing.assert_allclose(end.history, np.take_along_axis(values, held, 1), rtol=1e-4)
+
+
+def test_slow_lanes_do_not_hold_up_the_rest():
+    lanes_stepped = []
+
+    class Counting(Geometric):
+        def step(self, problem, state):
+            jax.debug.callback(lambda _: lanes_stepped.append(1), state)
+            return super().step(problem, state)
+
+    def steps(factor):
+        return run(Counting(factor), None, 1 + 0 * factor, steps=99, tol=0.01, record=abs, lanes=32)
+
+    taken = jax.vmap(steps)(jnp.where(jnp.arange(128) % 32 == 0, 0.95, 0.1)).steps
+    jax.effects_barrier()
+    assert taken.max() == 90
+    assert int(taken.sum()) <= len(lanes_stepped) < 2 * int(taken.sum())  # not 128 times 90
+
+
 def test_a_finished_batch_takes_no_more_steps():
     calls = []
 

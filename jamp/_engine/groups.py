@@ -1,5 +1,6 @@
 """A batch of runs, a group at a time, so that slow ones do not hold up the rest."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -49,16 +50,18 @@ def _grouped(advance: Advance, is_running: Any, start: Any, *, size: int) -> Any
             batched[1],
         )
 
-        def next_group(batch: Any, width: int, few: int) -> Any:
-            runs, _ = batch
+        def next_group(width: int, few: int, batch: Any, _: None) -> tuple[Any, None]:
+            runs = batch[0]
             running = jax.vmap(lambda own, run: closed(own)[1](run), (axes, 0))(leaves, runs)
             # Lanes that have come equally far go together, the least advanced first.
             group = jnp.argsort(jnp.where(running, runs.steps, jnp.iinfo(jnp.int32).max))[:width]
-            own = [v if axis is None else v[group] for v, axis in zip(leaves, axes, strict=True)]
+            own = [
+                v if k is None else jnp.asarray(v)[group] for v, k in zip(leaves, axes, strict=True)
+            ]
             before, history = jax.tree.map(lambda v: v[group], batch)
             after, rest = jax.vmap(one_lane, (axes, 0, None))(own, before, few)
             done = after, jax.vmap(_continued)(history, rest, before.steps)
-            return jax.tree.map(lambda v, new: v.at[group].set(new), batch, done)
+            return jax.tree.map(lambda v, new: v.at[group].set(new), batch, done), None
 
         def everyone() -> Any:
             return jax.vmap(one_lane, (axes, 0))(leaves, start)
@@ -68,11 +71,8 @@ def _grouped(advance: Advance, is_running: Any, start: Any, *, size: int) -> Any
         else:
             batch = start, _repeated(start.history, jax.eval_shape(everyone)[1])
             for width, few, rounds in _plan(lanes, size):
-                batch, _ = jax.lax.scan(
-                    lambda batch, _, w=width, f=few: (next_group(batch, w, f), None),
-                    batch,
-                    length=rounds,
-                )
+                advance_group = functools.partial(next_group, width, few)
+                batch, _ = jax.lax.scan(advance_group, batch, length=rounds)
         return batch, jax.tree.map(lambda _: True, batch)
 
     mapped = jax.custom_batching.custom_vmap(lambda leaves, run: one_lane(leaves, run))

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jax import Array
 from jamp._numerics.devices import at_full_precision, on_one_cpu
 
 Shape = tuple[int, ...]
+T = TypeVar("T")
 
 _HUGE = 2**19  # entries
 
@@ -83,6 +84,11 @@ def resolution(dtype: Any) -> float:
 def times(weight: Any, x: Array) -> Array:
     """A real weight times a real or complex array, also under strict dtype promotion."""
     return jnp.asarray(weight).astype(x.dtype) * x
+
+
+def blend(old: T, new: T, share: Any) -> T:
+    """The pytree that is `share` of the way from `old` to `new`."""
+    return jax.tree.map(lambda a, b: times(1 - share, a) + times(share, b), old, new)
 
 
 def ratio(top: Array, bottom: Array, otherwise: Any = 0.0) -> Array:

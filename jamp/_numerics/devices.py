@@ -30,12 +30,9 @@ def at_full_precision(product: Callable[..., jax.Array], a: jax.Array, b: jax.Ar
     return jax.lax.platform_dependent(a, b, cpu=product, default=exact)
 
 
-def svd(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Singular values and conjugated right vectors, as rows, without derivatives."""
-
-    def decompose(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return jnp.linalg.svd(matrix)[1:]
-
+def svd(matrix: jax.Array) -> Any:
+    """`jnp.linalg.svd`, without derivatives."""
+    decompose: Callable[[jax.Array], Any] = jnp.linalg.svd
     # jaxlib 0.10 deadlocks if a batch of these runs on as many CPU devices as there are cores.
     if jax.default_backend() == "cpu" and not on_one_cpu():
         decompose = jax.custom_batching.sequential_vmap(decompose)

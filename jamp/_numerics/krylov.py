@@ -119,7 +119,7 @@ def gauss_rule(forward: Product, adjoint: Product, probe: Array, steps: int) -> 
     v, norm = _unit(probe)
     u = jnp.zeros_like(jax.eval_shape(forward, v))
     _, (alpha, beta) = jax.lax.scan(step, (u, v, 0 * norm, jnp.sign(norm)), length=steps)
-    singular_values, right = svd(jnp.diag(alpha) + jnp.diag(beta[:-1], 1))
+    _, singular_values, right = svd(jnp.diag(alpha) + jnp.diag(beta[:-1], 1))
     return singular_values**2, right[:, 0] ** 2
 
 
@@ -136,7 +136,8 @@ def _lanczos(product: Product, probe: Array, steps: int) -> tuple[Array, Array, 
     v, norm = _unit(probe)
     _, (basis, alpha, beta) = jax.lax.scan(advance, (0 * v, v, 0 * norm), length=steps)
     tridiagonal = jnp.diag(alpha) + jnp.diag(beta[:-1], 1) + jnp.diag(beta[:-1], -1)
-    return basis, *jnp.linalg.eigh(tridiagonal)
+    values, vectors = jnp.linalg.eigh(tridiagonal)
+    return basis, values, vectors
 
 
 def hermitian_gauss_rule(product: Product, probe: Array, steps: int) -> tuple[Array, Array]:

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jamp._engine import Solver
-from jamp._numerics.arrays import abs2, ratio, resolution, times
+from jamp._numerics.arrays import abs2, blend, ratio, resolution, times
 from jamp._numerics.batching import constant, select
 from jamp._parameters import Values, rescale_values
 from jamp.bilinear._align import aligned, reseeded
 from jamp.bilinear._problem import Bilinear, Model
 from jamp.bilinear._start import Start, random_start
 from jamp.bilinear._state import ALIGN_EVERY, Factor, Pace, State
-from jamp.solvers._messages import UNINFORMED, as_damping, blend
+from jamp.solvers._messages import UNINFORMED, as_damping
 
 _STEPS_BEFORE_EM = 20
 _ANNEALING_STEPS = 1000
@@ -90,7 +90,7 @@ class BiGAMP(Solver):
         )
         is_annealing = problem.anneals & (pace.steps < _ANNEALING_STEPS)
         learned = problem.refitted(likelihood, old.learned, p, p_var)
-        learned = _towards(old.learned, learned, jnp.where(is_annealing, 0, tuning))
+        learned = blend(old.learned, learned, jnp.where(is_annealing, 0, tuning))
 
         z, evidence = entries.product(left.mean, right.mean), problem.evidence(likelihood, p, p_var)
         left, right = _curbed(problem, left, right, z, damping)
@@ -150,10 +150,6 @@ def _curbed(
     )
 
 
-def _towards(old: Values, new: Values, pace: Array) -> Values:
-    return jax.tree.map(lambda a, b: blend(a, b, pace), old, new)
-
-
 def _denoised(
     prior: Model, old: Factor, pull: Array, sums: list[Array], active: Array, tuning: Array
 ) -> Factor:
@@ -165,5 +161,5 @@ def _denoised(
     # The data say nothing of a component that has faded, so its fitted variance is wild.
     variances = [name for name in fitted if prior.law.spec(name).units == 2]
     fitted = fitted | {name: jnp.minimum(fitted[name], 2 * old.learned[name]) for name in variances}
-    learned = _towards(old.learned, fitted, tuning)
+    learned = blend(old.learned, fitted, tuning)
     return Factor(times(active, mean), active * var, old.anchor, r_var, learned)

@@ -10,7 +10,7 @@ from jax import Array
 
 from jamp import priors
 from jamp._engine import Status
-from jamp._numerics.arrays import Shape, abs2, broadcasts_to, times
+from jamp._numerics.arrays import Shape, abs2, blend, broadcasts_to, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_floating, replaced
 from jamp._parameters import Learn, Values, rescale_values
@@ -18,10 +18,10 @@ from jamp.layers import Belief
 from jamp.operators import Diagonal, as_operator
 from jamp.solvers import VAMP, Solution, solve
 from jamp.solvers._columns import check_parameter_shapes
-from jamp.solvers._messages import UNINFORMED, Messages, blend
+from jamp.solvers._messages import UNINFORMED, Messages
+from jamp.solvers._models import filled, starting_values
 from jamp.solvers._problem import Problem
 from jamp.solvers._request import Request
-from jamp.solvers.em import filled, starting_values
 
 _SPREAD = 0.25  # the first variance of the gains
 
@@ -75,7 +75,7 @@ class _Calibrating(VAMP):
         seen, prior = gains + times(var, pull), filled(self.prior, learned)
         fitted = learned and prior.em_update(seen, var, tuple(learned))
         found = _Gains(Belief(*prior.posterior(seen, var)[:2]), fitted)
-        inner = jax.tree.map(lambda a, b: blend(a, b, damping), old.inner, found)
+        inner = blend(old.inner, found, damping)
         return super().denoised(problem, old, new, damping)._replace(inner=inner)
 
 

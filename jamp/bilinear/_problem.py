@@ -16,8 +16,7 @@ from jamp._parameters import Parametric, Values, rescale_values
 from jamp.bilinear._entries import Entries
 from jamp.layers import Belief
 from jamp.likelihoods._labels import Labelled
-from jamp.solvers._problem import declares_units, is_valid
-from jamp.solvers.em import filled, starting_values
+from jamp.solvers._models import declares_units, filled, is_valid, starting_values
 
 
 class Task(NamedTuple):

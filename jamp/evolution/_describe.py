@@ -11,9 +11,9 @@ from jamp._numerics.arrays import complex_dtype, energy, ratio, total
 from jamp._numerics.convert import replaced
 from jamp.ensembles import IID, Spectrum
 from jamp.evolution._mixing import MatchedFilter, Mixing, RidgeSolve
-from jamp.operators._survey import Eigenvalues, unevenness
+from jamp.operators._spectrum import Eigenvalues, unevenness
 from jamp.solvers import AMP, VAMP
-from jamp.solvers._linear_stage import PooledStage
+from jamp.solvers._pooled_stage import PooledStage
 from jamp.solvers._pose import pose
 from jamp.solvers._request import Request
 

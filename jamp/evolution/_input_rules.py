@@ -84,10 +84,14 @@ def input_rule(
     return _weighed(law, r, jnp.tile(weights * sizes, angles), level)
 
 
+def normalised(weights: Array, log_evidence: Array, parts: int = 1) -> tuple[Array, Array]:
+    """The probability of each node, by one of its `parts`; and the log evidence where it counts."""
+    mass = weights * jnp.exp((log_evidence - jax.lax.stop_gradient(jnp.max(log_evidence))) / parts)
+    return mass / jnp.sum(mass), jnp.where(mass > 0, log_evidence, 0)
+
+
 def _weighed(law: Any, r: Array, weights: Array, level: Array) -> Nodes:
-    log_evidence = law.log_evidence(r, level)
-    mass = weights * jnp.exp(log_evidence - jax.lax.stop_gradient(jnp.max(log_evidence)))
-    return Nodes(r, mass / jnp.sum(mass), jnp.where(mass > 0, log_evidence, 0))
+    return Nodes(r, *normalised(weights, law.log_evidence(r, level)))
 
 
 def _bells(law: Any, dtype: Any) -> tuple[Array, Array]:

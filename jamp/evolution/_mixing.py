@@ -9,7 +9,7 @@ from jax import Array
 
 from jamp.evolution._channel import Scores
 from jamp.evolution._moments import Guess, Noisy
-from jamp.operators._survey import Eigenvalues
+from jamp.operators._spectrum import Eigenvalues
 from jamp.priors._chain import MAX_SLOPE
 
 _LEAST_WEIGHT = 1e-14

@@ -13,7 +13,7 @@ from jax import Array
 from jamp import likelihoods
 from jamp._numerics.arrays import times
 from jamp._numerics.quadrature import REACH, bell_edges, panel_rule
-from jamp.evolution._input_rules import PILOT_SIZE, input_rule, pilot_marks
+from jamp.evolution._input_rules import PILOT_SIZE, input_rule, normalised, pilot_marks
 from jamp.likelihoods._additive import Additive
 from jamp.likelihoods._labels import Labelled
 
@@ -64,7 +64,7 @@ def output_rule(truth: Any, z: Cavity) -> Cases:
 
 
 def _over_t(z: Cavity, places: Array, blur: Array) -> tuple[Array, Array]:
-    """Nodes and log weights for one real part of t, in its own deviations. They are dense where
+    """Nodes and weights for one real part of t, in its own deviations. They are dense where
     z is within `blur` of `places`."""
     slope = math.sqrt(z.share) * jnp.where(jnp.abs(z.slope) > 1e-6 * blur, z.slope, 1e-6 * blur)
     near = bell_edges((places - z.offset) / slope, blur / jnp.abs(slope), 1.0)
@@ -85,9 +85,7 @@ def _over_size(z: Cavity, blur: Array) -> tuple[Array, Array]:
 
 def _weighed(truth: Any, z: Cavity, y: Array, t: Array, weights: Array, parts: int = 1) -> Cases:
     y, t, weights = (v.ravel() for v in jnp.broadcast_arrays(y, t, weights))
-    log_evidence = truth.log_evidence(y, z.mean(t), z.var)
-    mass = weights * jnp.exp((log_evidence - jax.lax.stop_gradient(jnp.max(log_evidence))) / parts)
-    return Cases(y, t, mass / jnp.sum(mass), jnp.where(mass > 0, log_evidence, 0))
+    return Cases(y, t, *normalised(weights, truth.log_evidence(y, z.mean(t), z.var), parts))
 
 
 def _labels(truth: Labelled, z: Cavity) -> Cases:

@@ -22,8 +22,8 @@ from jamp.evolution._signals import Integrated, Sampled, Signal
 from jamp.likelihoods._labels import Labelled
 from jamp.priors import Generative, Prior
 from jamp.solvers import AMP, VAMP, _gauge
-from jamp.solvers._problem import Units, changed, declares_units, is_valid, unscheduled
-from jamp.solvers.em import learned
+from jamp.solvers._models import changed, declares_units, is_valid, learned, unscheduled
+from jamp.solvers._problem import Units
 
 
 def pose(A: Any, question: Question, solver: Any, init: Any) -> tuple[Model, Units, Array, Array]:

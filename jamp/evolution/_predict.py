@@ -19,7 +19,7 @@ from jamp.evolution._recursion import Model, Recursion, State
 from jamp.operators import as_operator
 from jamp.priors import Generative
 from jamp.solvers import AMP, GAMP, MLVAMP, VAMP
-from jamp.solvers.em import learned
+from jamp.solvers._models import learned
 
 _STEPS_TO_FIXED_POINT = 4096
 _STEPS_BY_SAMPLING = 64

@@ -19,9 +19,8 @@ from jamp.likelihoods._poisson import RectifiedPoisson
 from jamp.operators import Operator
 from jamp.priors import Generative, Prior
 from jamp.solvers._columns import check_parameter_shapes
-from jamp.solvers._problem import unscheduled
+from jamp.solvers._models import learned, unscheduled
 from jamp.solvers._request import as_likelihood, as_prior
-from jamp.solvers.em import learned
 
 
 class Question(eqx.Module):

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from jamp._engine import Solver
-from jamp._numerics.arrays import ratio
+from jamp._numerics.arrays import blend, ratio
 from jamp._parameters import Values
 from jamp.evolution._channel import Channel
 from jamp.evolution._mixing import Mixing
 from jamp.evolution._moments import Guess, Noisy
 from jamp.evolution._signals import Signal, mean_of_live
 from jamp.priors import Prior
-from jamp.solvers._messages import blend
-from jamp.solvers.em import PACE_WITHOUT_PHASE, filled, starting_values
+from jamp.solvers._models import filled, starting_values
+from jamp.solvers.em import PACE_WITHOUT_PHASE
 
 _BLOW_UP = 1e12
 _SEED = 1e-4  # the overlap from which a run without phases leaves x = 0
@@ -136,7 +136,7 @@ class Recursion(Solver):
 
         values = state.prior and signal.refit(prior, r, problem.columns, tuple(state.prior))
         if channel.truth.loses_phase:
-            values = jax.tree.map(lambda a, b: blend(a, b, PACE_WITHOUT_PHASE), state.prior, values)
+            values = blend(state.prior, values, PACE_WITHOUT_PHASE)
         z = _floored(z, mixing.spread_var(floor / 16))
         likelihood = likelihood and channel.refit(model, z, tuple(likelihood))
 
@@ -155,9 +155,7 @@ class Recursion(Solver):
         reversals = jnp.where(
             is_small, state.reversals + jnp.where(change * state.change < 0, 1, 0.0), 0
         )
-        whole = Guess(
-            *(blend(a, b, problem.live) for a, b in zip(state.unseen, plain, strict=True))
-        )
+        whole = blend(state.unseen, plain, problem.live)
         return State(
             x,
             z,

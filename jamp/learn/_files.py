@@ -12,7 +12,7 @@ from jamp import _weights, denoisers
 from jamp.learn._leaves import unwrap
 from jamp.learn._unfolded import LAMP, LDAMP, LISTA, LVAMP
 from jamp.operators import Dense, Factorized
-from jamp.solvers._problem import unscheduled
+from jamp.solvers._models import unscheduled
 
 _NETWORKS = {kind.__name__: kind for kind in (LAMP, LDAMP, LISTA, LVAMP)}
 

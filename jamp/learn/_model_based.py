@@ -15,8 +15,8 @@ from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_count
 from jamp.learn._leaves import Frozen, Positive, unwrap
 from jamp.operators import as_operator
+from jamp.operators._spectrum import largest_eigenvalue
 from jamp.solvers import RED, solve
-from jamp.solvers._image_start import largest_eigenvalue
 from jamp.solvers._request import make_request
 
 _START_LEVEL = 0.01  # over the power of the matched filter's image

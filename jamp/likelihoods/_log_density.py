@@ -15,15 +15,8 @@ from jamp._numerics.convert import as_floating
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import compiled, observation
 from jamp.likelihoods._base import Likelihood, measurement
-from jamp.priors._density import (
-    Function,
-    Tilt,
-    UserDensity,
-    ascend,
-    draw_from,
-    is_circular,
-    whole_law,
-)
+from jamp.priors._density import UserDensity, ascend
+from jamp.priors._tilt import Function, Tilt, draw_from, is_circular, whole_law
 
 _SIZES = np.logspace(-15, 15, 31)
 _SHIFTS = (-3.0, 4096.0)  # which keep y - z exact

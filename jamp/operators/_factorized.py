@@ -23,7 +23,7 @@ def diagonalise(A: Operator, dtype: Any) -> tuple[Array, Array]:
     tall = matrix.conj().T if A.is_wide else matrix
     # The vectors have no derivative where singular values repeat, and nothing needs one.
     triangle = jnp.linalg.qr(jax.lax.stop_gradient(tall), mode="r")
-    vectors = svd(triangle)[1].conj().T
+    vectors = svd(triangle)[2].conj().T
     return vectors, jnp.sum(abs2(matmul(tall, vectors)), axis=0)
 
 

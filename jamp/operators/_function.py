@@ -12,7 +12,8 @@ from jax import Array
 from jamp._numerics.arrays import Shape, complex_dtype, real_dtype
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_pytree_function, as_shape
-from jamp.operators._base import Operator, require_true_adjoint
+from jamp.operators._adjoint_check import require_true_adjoint
+from jamp.operators._base import Operator
 
 
 def _of_kind(like: Array, is_complex: bool) -> np.dtype:

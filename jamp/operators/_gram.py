@@ -13,7 +13,7 @@ from jamp._numerics.devices import on_one_cpu
 from jamp._numerics.krylov import Product, gauss_rule, hermitian_gauss_rule
 from jamp.operators._base import Operator, Wrapper
 from jamp.operators._matrices import Dense
-from jamp.operators._survey import Eigenvalues, estimate_eigenvalues, sampled_eigenvalues
+from jamp.operators._spectrum import Eigenvalues, estimate_eigenvalues, sampled_eigenvalues
 from jamp.operators._views import Weighted
 
 _LARGEST_SIDE = 4096

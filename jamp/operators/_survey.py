@@ -1,8 +1,5 @@
-"""Measuring an operator from a few products: its size, row and column energies, and spectrum."""
+"""Measuring an operator from a few products: its size, and its row and column energies."""
 
-import functools
-import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -24,7 +21,7 @@ from jamp._numerics.arrays import (
     total,
 )
 from jamp._numerics.batching import replace_if
-from jamp._numerics.krylov import gauss_rule, orthonormalise
+from jamp._numerics.krylov import orthonormalise
 from jamp.operators._base import Operator
 
 _ENERGY_PROBES, _FIRST_PROBES = 64, 4
@@ -33,18 +30,6 @@ _EVEN_SPREAD = 0.01  # a variance of logarithms
 _NEGLIGIBLE = 0.01  # a share of |A|^2 that is not worth a pass over A
 _DOMINANT_DIRECTIONS = 32
 _DIRECTION_BUDGET = 2**23  # numbers held for dominant directions, which caps them on huge operators
-_TRACE_SAMPLES = 2**15  # probes times their length, which sets the sampling error of a trace
-_MAX_LANCZOS_PROBES = 16
-_LANCZOS_STEPS = 60
-
-
-FLAT_SPREAD = 0.05
-"""Eigenvalues whose `unevenness` is under this count as equal."""
-
-
-def unevenness(values: Array) -> Array:
-    """Variance over squared mean, of the values that are not 0."""
-    return total(jnp.sign(values)) * energy(ratio(values, total(values))) - 1
 
 
 class Outline(NamedTuple):
@@ -198,50 +183,3 @@ def column_scales(A: Operator, dtype: Any) -> Array:
     capped = (bulk + level * leverage) / jnp.maximum(1 - leverage, jnp.finfo(dtype).eps ** 2)
     live = whole > resolution(dtype) ** 2
     return safe_sqrt(jnp.where(live, jnp.minimum(capped, whole), 0))
-
-
-class Eigenvalues(NamedTuple):
-    """The squared singular values of an operator, or a quadrature rule that stands for them."""
-
-    values: Array
-    counts: Array
-    total: Array  # the exact sum of the counts
-
-    @classmethod
-    def listed(cls, values: Array, total: Array) -> "Eigenvalues":
-        """The first `total` of `values`, which descend."""
-        kept = jnp.arange(len(values), dtype=values.dtype) < total
-        return cls(values, kept.astype(values.dtype), total)
-
-    def condition(self, weight: Array) -> Array:
-        """Of a ridge solve."""
-        least = jnp.min(jnp.where(self.counts > 1e-3, self.values, jnp.inf))
-        return jnp.maximum((jnp.max(self.values) + weight) / (least + weight), 1)
-
-    def resolved(self, weight: Array) -> Array:
-        """sum s^2 / (s^2 + weight): how many directions a ridge solve takes from the data."""
-        return jnp.sum(self.counts * self.values / (self.values + weight))
-
-    def unresolved(self, weight: Array, dimension: Array) -> Array:
-        """dimension - resolved, without cancellation."""
-        listed = jnp.sum(self.counts * weight / (self.values + weight))
-        return jnp.maximum(listed + (dimension - self.total), 1e-3 * listed)
-
-
-def sampled_eigenvalues(
-    rule: Callable[[Array, int], tuple[Array, Array]], live: Array, dtype: Any
-) -> Eigenvalues:
-    """The mean of a Gauss `rule(probe, steps)` over probes of the `live` entries."""
-    count = min(math.ceil(_TRACE_SAMPLES / live.size), _MAX_LANCZOS_PROBES)
-    probes = jnp.where(live[None], jnp.sign(setup_probes(2, count, live.shape, dtype)), 0)
-    nodes, weights = jax.vmap(lambda v: rule(v, min(_LANCZOS_STEPS, 2 * live.size)))(probes)
-    total = jnp.sum(live, dtype=nodes.dtype)
-    return Eigenvalues(nodes.ravel(), weights.ravel() * total / count, total)
-
-
-def estimate_eigenvalues(A: Operator, live: Array, dtype: Any) -> Eigenvalues:
-    """Lanczos quadrature over the `live` rows or columns, whichever side is smaller."""
-    side = A.H if A.is_wide else A
-    return sampled_eigenvalues(
-        functools.partial(gauss_rule, side.forward, side.adjoint), live, dtype
-    )

@@ -16,7 +16,8 @@ from jamp._numerics.convert import as_shape
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import compiled, observation
 from jamp.priors._base import Prior
-from jamp.priors._density import Nodes, Tilt, UserDensity, ascend, draw_from, is_circular, whole_law
+from jamp.priors._density import UserDensity, ascend
+from jamp.priors._tilt import Nodes, Tilt, draw_from, is_circular, whole_law
 
 _DECADES = 17
 _MAX_MARKS = 64

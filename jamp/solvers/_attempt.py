@@ -17,11 +17,12 @@ from jamp.solvers._audit import is_overconfident
 from jamp.solvers._columns import for_column
 from jamp.solvers._finish import finish, turned, units_of
 from jamp.solvers._messages import MessagePassing
+from jamp.solvers._models import filled
 from jamp.solvers._pose import pose
 from jamp.solvers._problem import Problem
 from jamp.solvers._request import Request
 from jamp.solvers._solution import Checkpoint, DenoiserInput, History, Solution
-from jamp.solvers.em import EM, Tuned, filled
+from jamp.solvers.em import EM, Tuned
 
 
 class Settings(NamedTuple):

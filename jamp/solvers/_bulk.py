@@ -18,15 +18,8 @@ from jamp._numerics.arrays import (
 )
 from jamp._numerics.convert import replaced
 from jamp.operators import Operator
-from jamp.operators._survey import (
-    FLAT_SPREAD,
-    Split,
-    column_energies,
-    combine,
-    coordinates,
-    row_energies,
-    unevenness,
-)
+from jamp.operators._spectrum import FLAT_SPREAD, unevenness
+from jamp.operators._survey import Split, column_energies, combine, coordinates, row_energies
 from jamp.operators._views import Weighted
 from jamp.solvers._messages import Messages
 from jamp.solvers._problem import Problem

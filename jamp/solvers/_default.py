@@ -13,7 +13,8 @@ from jamp.operators._matrices import is_small
 from jamp.priors import Gaussian, Generative, Prior
 from jamp.solvers._attempt import Settings, attempt, audited
 from jamp.solvers._messages import MessagePassing, Messages
-from jamp.solvers._problem import Problem, unscheduled
+from jamp.solvers._models import unscheduled
+from jamp.solvers._problem import Problem
 from jamp.solvers._request import Request
 from jamp.solvers._solution import Solution
 from jamp.solvers.gamp import GAMP

@@ -15,10 +15,11 @@ from jamp.operators._views import Weighted, split_parts
 from jamp.priors import Prior
 from jamp.solvers import _gauge
 from jamp.solvers._messages import MessagePassing, Messages
-from jamp.solvers._problem import Problem, Units, unscheduled
+from jamp.solvers._models import filled, unscheduled
+from jamp.solvers._problem import Problem, Units
 from jamp.solvers._request import Request
 from jamp.solvers._solution import Checkpoint, Solution
-from jamp.solvers.em import Tuned, filled
+from jamp.solvers.em import Tuned
 from jamp.solvers.vamp import VAMP
 
 _RUNAWAY = 100.0

@@ -8,7 +8,7 @@ from jamp._numerics.batching import is_traced
 from jamp.operators import Operator
 from jamp.solvers._image_start import is_blur
 from jamp.solvers._messages import MessagePassing
-from jamp.solvers._problem import unscheduled
+from jamp.solvers._models import unscheduled
 from jamp.solvers._request import Request
 from jamp.solvers.splitting import ADMM, HQS, DiffPIR
 

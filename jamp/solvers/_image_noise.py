@@ -1,4 +1,4 @@
-"""What a y that is itself an image shows: its noise, and whether its blur wraps round."""
+"""The noise that a y shows if it is itself an image."""
 
 import jax
 import jax.numpy as jnp
@@ -6,17 +6,16 @@ import numpy as np
 from jax import Array
 from scipy.stats import chi2
 
-from jamp._numerics.arrays import abs2, energy, ratio, resolution
+from jamp._numerics.arrays import abs2, energy, ratio
 from jamp.operators import Wavelet
 from jamp.solvers._image_start import is_blur, linear_part
 from jamp.solvers._problem import Problem
 
-_LEAST_SIDE = 16
+LEAST_SIDE = 16
 _REGIONS = 4  # along each axis
 _FAINT = 1e-3  # an eigenvalue of A A^H, over the largest
 _MIDDLE = (0.3, 0.7)
 _FEW_GAPS = 0.1
-_TORN = 1.5
 _LEAK = 2e-4  # the share of y that a natural image has where A fades out
 
 
@@ -36,7 +35,7 @@ def robust_power(values: Array, counted: Array) -> Array:
 def is_image(problem: Problem) -> bool:
     """Whether y is an image of about x's size, whose finest details are then mostly noise."""
     A, shape = problem.A.inner, problem.A.output_shape
-    return (is_blur(A) or shape == A.input_shape) and len(shape) > 1 and min(shape) >= _LEAST_SIDE
+    return (is_blur(A) or shape == A.input_shape) and len(shape) > 1 and min(shape) >= LEAST_SIDE
 
 
 def shows_noise(problem: Problem) -> Array:
@@ -79,33 +78,3 @@ def noise_in_details(problem: Problem, start: Array) -> Array:
     usual = jnp.where(jnp.any(counted), usual, 0)
     found = jnp.maximum(ratio(*usual), jnp.where(explained[1] < 10 * _FAINT, worst, 0))
     return jnp.minimum(found, power)
-
-
-def _jumps(image: Array, axis: int) -> tuple[Array, Array, Array]:
-    """Mean squares between lines: at the seam where the image wraps round, the largest of the
-    others, and the largest over a long way across it."""
-    lines, reach = jnp.moveaxis(image, axis, 0), image.shape[axis] // 8
-
-    def profile(distance: int) -> Array:
-        squares = abs2(lines - jnp.roll(lines, distance, 0)).reshape(len(lines), -1)
-        return jnp.roll(jnp.mean(squares, 1), reach - distance // 2)
-
-    near = profile(1)
-    return near[reach], jnp.max(near.at[reach].set(0)), jnp.max(profile(reach)[: 2 * reach])
-
-
-def is_torn(problem: Problem) -> Array:
-    """Whether A is a circular blur, but y jumps from edge to edge more sharply than that blur
-    would let it. Deblurring would spread the jump over the whole image."""
-    A, y = problem.A, jax.lax.stop_gradient(problem.y)
-    wraps = A.inner.is_local and A.inner.is_periodic and not A.rows.ndim
-    if not (wraps and y.ndim > 1 and min(y.shape) >= _LEAST_SIDE):
-        return jnp.array(False)
-    found = []
-    for axis, size in enumerate(A.input_shape):
-        edge = A.forward((jnp.indices(A.input_shape)[axis] < size // 2).astype(y.dtype))
-        sharpest = jnp.max(abs2(edge - jnp.roll(edge, 1, axis)))
-        sharpness = ratio(sharpest, _jumps(edge, axis)[2], 1.0)
-        seam, inside, across = _jumps(y, axis)
-        found.append(seam > _TORN * (inside + sharpness * across) + resolution(y.dtype))
-    return jnp.any(jnp.stack(found))

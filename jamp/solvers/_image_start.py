@@ -1,18 +1,14 @@
 """What a splitting solver reads from the data: a start, and how wrong that is."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import energy, ratio, resolution, setup_probes, total
-from jamp._numerics.krylov import gauss_rule
+from jamp._numerics.arrays import energy, ratio, total
 from jamp.operators import Operator
 from jamp.operators._nonlinear import Linearised
 from jamp.solvers._problem import Problem
 
-_LANCZOS_STEPS = 24
 _MOST_UNSEEN = 4.0
 _FAINTEST = 1e-5
 
@@ -23,15 +19,6 @@ def linear_part(A: Operator, point: Array | None) -> Operator:
 
 def is_blur(A: Operator) -> bool:
     return A.is_local and 2 * A.shape[0] > A.shape[1]
-
-
-def largest_eigenvalue(A: Operator, dtype: Any) -> Array:
-    """Of A^H A; a little over, since Lanczos iteration comes from below."""
-    probe = setup_probes(6, 1, A.input_shape, dtype)[0]
-    if A.has_orthonormal_rows:
-        return jnp.ones((), probe.real.dtype)
-    nodes, _ = gauss_rule(A.forward, A.adjoint, probe + 1, _LANCZOS_STEPS)
-    return jnp.maximum(1.02 * jnp.max(nodes), resolution(dtype))
 
 
 def flat_start(problem: Problem) -> Array:

@@ -14,7 +14,7 @@ from jamp._numerics.batching import is_traced
 from jamp._numerics.devices import compiled, on_host
 from jamp.operators import Operator
 from jamp.solvers._columns import for_column
-from jamp.solvers._problem import is_valid, unscheduled
+from jamp.solvers._models import is_valid, unscheduled
 from jamp.solvers._request import Request, full_mask
 
 

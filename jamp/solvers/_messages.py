@@ -91,10 +91,6 @@ class Trial(NamedTuple):
     damping: Array
 
 
-def blend(old: Array, new: Array, damping: Array | float) -> Array:
-    return times(1 - damping, old) + times(damping, new)
-
-
 def as_damping(value: Any) -> Any:
     if value is None:
         return None

@@ -18,7 +18,8 @@ from jamp.operators._nonlinear import InUnits, Linearised
 from jamp.operators._survey import outline
 from jamp.operators._views import RealInput, Weighted, split_parts
 from jamp.solvers._columns import over_columns, stacked
-from jamp.solvers._problem import Problem, Units, changed, declares_units, is_valid, unscheduled
+from jamp.solvers._models import changed, declares_units, is_valid, unscheduled
+from jamp.solvers._problem import Problem, Units
 from jamp.solvers._request import Request, full_mask
 from jamp.solvers._solution import Checkpoint
 

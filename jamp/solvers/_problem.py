@@ -7,12 +7,11 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._engine import PerStep
 from jamp._numerics.arrays import abs2, ratio, resolution, times, total
 from jamp._numerics.convert import replaced
-from jamp._parameters import Parametric
 from jamp.denoisers import Posterior
 from jamp.operators._views import Weighted, join_parts, split_parts
+from jamp.solvers._models import declares_units
 
 _LEAST_CURVATURE = 0.05  # the part of the curvatures' total size that must be left in their sum
 
@@ -143,26 +142,3 @@ class Problem(eqx.Module):
             return jnp.ones((), s_var.dtype)
         expected = total(s_var)
         return ratio(expected, total(abs2(s) + resolution(s.dtype) * s_var**2), 1.0)
-
-
-def unscheduled(model: Any) -> Any:
-    """The model inside a `PerStep`, for questions about its kind."""
-    return model.values if isinstance(model, PerStep) else model
-
-
-def changed(model: Any, change: Callable[[Parametric], Parametric]) -> Any:
-    """Apply `change` to a model that has parameters, also through a `PerStep` around it."""
-    if isinstance(model, PerStep):
-        return PerStep(changed(model.values, change))
-    return change(model) if isinstance(model, Parametric) else model
-
-
-def declares_units(model: Any) -> bool:
-    """Whether a model's parameters can be rescaled. Any other works in the user's units."""
-    model = unscheduled(model)
-    return isinstance(model, Parametric) and any(spec.units for spec in model.specs().values())
-
-
-def is_valid(model: Any) -> Array:
-    model = unscheduled(model)
-    return model.is_valid() if isinstance(model, Parametric) else jnp.array(True)

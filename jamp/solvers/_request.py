@@ -16,9 +16,8 @@ from jamp._parameters import Learn, numbers_in
 from jamp.denoisers import as_denoiser
 from jamp.operators import Operator, as_operator
 from jamp.solvers._columns import check_parameter_shapes
-from jamp.solvers._problem import unscheduled
+from jamp.solvers._models import learned, unscheduled
 from jamp.solvers._solution import Checkpoint, Solution
-from jamp.solvers.em import learned
 
 _DEFAULT_PRIOR = priors.GaussianMixture(spike=True)
 _DEFAULT_LIKELIHOOD = likelihoods.Gaussian()

@@ -21,10 +21,9 @@ from jamp.solvers._default import run_solvers
 from jamp.solvers._image_default import for_images
 from jamp.solvers._invalid import invalid_input, require_in_range
 from jamp.solvers._messages import MessagePassing
-from jamp.solvers._problem import unscheduled
+from jamp.solvers._models import filled, unscheduled
 from jamp.solvers._request import Request, make_request
 from jamp.solvers._solution import Checkpoint, Solution
-from jamp.solvers.em import filled
 from jamp.solvers.mlvamp import MLVAMP
 from jamp.solvers.relaxed_bp import RelaxedBP
 

@@ -13,12 +13,14 @@ from jamp._numerics.arrays import energy, ratio, resolution, safe_sqrt, times
 from jamp._numerics.convert import replaced
 from jamp._parameters import POSITIVE, Domain, Learn, Values, numbers_in, rescale
 from jamp.operators import Ridge
+from jamp.operators._spectrum import largest_eigenvalue
 from jamp.operators._views import Weighted
-from jamp.solvers import _image_noise, _image_start, _noise_model
+from jamp.solvers import _image_borders, _image_noise, _image_start, _noise_model
 from jamp.solvers._control import Step
 from jamp.solvers._data_step import Data
 from jamp.solvers._messages import VARIABLES, MessagePassing, Messages, Trial
-from jamp.solvers._problem import Problem, unscheduled
+from jamp.solvers._models import unscheduled
+from jamp.solvers._problem import Problem
 from jamp.solvers._request import Request
 
 _LEAST_LEVEL = 4e-4  # of the first: about the rounding of an 8-bit image
@@ -93,12 +95,12 @@ class Splitting(MessagePassing):
         return self.length
 
     def survey(self, problem: Problem) -> Array:
-        return _image_start.largest_eigenvalue(
+        return largest_eigenvalue(
             _image_start.linear_part(problem.A, problem.around), problem.y.dtype
         )
 
     def is_torn(self, problem: Problem) -> Array:
-        return jnp.any(problem.each_column(_image_noise.is_torn))
+        return jnp.any(problem.each_column(_image_borders.is_torn))
 
     def lanes(self, problem: Problem) -> int | None:
         return None

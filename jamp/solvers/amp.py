@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jamp._engine import PerStep
-from jamp._numerics.arrays import energy, ratio, resolution, times, total
+from jamp._numerics.arrays import blend, energy, ratio, resolution, times, total
 from jamp._numerics.convert import as_floating
 from jamp.operators import Dense
 from jamp.solvers._bulk import Bulk
-from jamp.solvers._messages import UNINFORMED, MessagePassing, Messages, as_damping, blend
+from jamp.solvers._messages import UNINFORMED, MessagePassing, Messages, as_damping
 from jamp.solvers._problem import Problem
 
 
@@ -71,10 +71,7 @@ class AMP(MessagePassing):
         p_var, level = jnp.maximum(p_var, floor), jnp.maximum(ratio(energy(y - p), m), floor)
         if problem.prior.is_proximal:  # only this level makes the fixed point minimise its cost
             level = p_var + jnp.mean(problem.likelihood.value("noise_var", y.dtype))
-        s, s_var = (
-            blend(old.s, times(1 / level, y - p), damping),
-            blend(old.s_var, 1 / level, damping),
-        )
+        s, s_var = blend((old.s, old.s_var), (times(1 / level, y - p), 1 / level), damping)
 
         r_var = jnp.where(columns > 0, 1 / (column * jnp.mean(s_var)), UNINFORMED)
         anchor = blend(old.anchor, old.x, damping)

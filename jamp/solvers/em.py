@@ -7,14 +7,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from jamp._engine import Solver
-from jamp._numerics.arrays import resolution
+from jamp._numerics.arrays import blend, resolution
 from jamp._numerics.batching import select
 from jamp._numerics.convert import replaced
-from jamp._parameters import Parametric, Values
+from jamp._parameters import Values
 from jamp.solvers import _gauge
 from jamp.solvers._floor import divide_floor
-from jamp.solvers._messages import MessagePassing, Messages, blend
-from jamp.solvers._problem import Problem, declares_units, unscheduled
+from jamp.solvers._messages import MessagePassing, Messages
+from jamp.solvers._models import declares_units, filled, starting_values, unscheduled
+from jamp.solvers._problem import Problem
 
 _DRIFT_ALLOWANCE = 20.0
 _CLOSING_ALLOWANCE = 800.0  # learned parameters leave x about this uncertain anyway
@@ -33,23 +34,6 @@ class Tuned(NamedTuple):
     prior: Values
     likelihood: Values
     stretch: Array | None  # on a given noise level, while the prior's scale is held
-
-
-def learned(model: Any) -> dict[str, Any]:
-    return model.learned if isinstance(model, Parametric) else {}
-
-
-def filled(model: Any, values: Values) -> Any:
-    return model.with_values(values) if values else model
-
-
-def starting_values(model: Any, dtype: Any, *summary: Array) -> Values:
-    wanted = learned(model)
-    if not wanted:
-        return {}
-    suggested = model.em_start(*summary)
-    model = filled(model, {n: suggested[n] if v is None else v for n, v in wanted.items()})
-    return {name: model.value(name, dtype) for name in wanted}
 
 
 class EM(Solver):
@@ -105,12 +89,8 @@ class EM(Solver):
             stretch = _gauge.restretched(problem, tuned, new, stretch)
 
         if problem.likelihood.loses_phase:  # r says little at first, and would mislead the prior
-            prior = jax.tree.map(
-                lambda old, new: blend(old, new, PACE_WITHOUT_PHASE), state.prior, prior
-            )
-        prior, likelihood, stretch = jax.tree.map(
-            lambda old, new: blend(old, new, trial.damping), state[1:], (prior, likelihood, stretch)
-        )
+            prior = blend(state.prior, prior, PACE_WITHOUT_PHASE)
+        prior, likelihood, stretch = blend(state[1:], (prior, likelihood, stretch), trial.damping)
         if prior and not declares_units(problem.prior):
             # Its start may be so far off that x does not respond yet, while the parameters race.
             new = new._replace(control=new.control.unsettled(_is_racing(state.prior, prior)))

@@ -6,9 +6,9 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import energy, ratio, resolution, times
+from jamp._numerics.arrays import blend, energy, ratio, resolution, times
 from jamp.solvers._bulk import Bulk
-from jamp.solvers._messages import UNINFORMED, MessagePassing, Messages, as_damping, blend
+from jamp.solvers._messages import UNINFORMED, MessagePassing, Messages, as_damping
 from jamp.solvers._problem import Problem
 
 

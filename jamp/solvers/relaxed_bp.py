@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import abs2, ratio, resolution, times
+from jamp._numerics.arrays import abs2, blend, ratio, resolution, times
 from jamp._numerics.convert import replaced
 from jamp._parameters import Parametric, Spec
 from jamp.operators import Dense, Sparse
-from jamp.solvers._messages import UNINFORMED, MessagePassing, Messages, as_damping, blend
+from jamp.solvers._messages import UNINFORMED, MessagePassing, Messages, as_damping
 from jamp.solvers._problem import Problem
 
 
@@ -99,10 +99,7 @@ class RelaxedBP(MessagePassing):
         new_curvature = share * squares * sure
         new_score = times(share, values.conj() * s[rows]) + times(new_curvature, x - old.x[columns])
         score -= times(curvature, (old.x - old.anchor)[columns])
-        score, curvature = (
-            blend(score, new_score, damping),
-            blend(curvature, new_curvature, damping),
-        )
+        score, curvature = blend((score, curvature), (new_score, new_curvature), damping)
 
         r_var = ratio(jnp.ones_like(old.var), by_column(curvature), UNINFORMED)
         r_var = jnp.clip(r_var, resolution(var.dtype), UNINFORMED)

@@ -6,10 +6,12 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import resolution, times
+from jamp._numerics.arrays import blend, resolution, times
 from jamp.operators._matrices import SMALL
-from jamp.solvers._linear_stage import EntrywiseStage, LinearStage, PooledStage
-from jamp.solvers._messages import UNINFORMED, MessagePassing, Messages, as_damping, blend
+from jamp.solvers._entrywise_stage import EntrywiseStage
+from jamp.solvers._linear_stage import LinearStage
+from jamp.solvers._messages import UNINFORMED, MessagePassing, Messages, as_damping
+from jamp.solvers._pooled_stage import PooledStage
 from jamp.solvers._problem import Problem
 
 
