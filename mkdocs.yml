@@ -66,6 +66,7 @@ nav:
       - diffusion.md
       - generative.md
       - bilinear.md
+      - scale.md
   - Notebooks:
       - Overview: notebooks.md
       - notebooks/sar.md
@@ -81,6 +82,7 @@ nav:
       - notebooks/generative.md
       - notebooks/factorization.md
   - Records:
+      - speed.md
       - measurements.md
       - Model card: model-card.md
       - data.md

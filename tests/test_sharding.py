@@ -6,7 +6,6 @@ JAX fixes its devices when it starts, so the cases run in processes of their own
 import contextlib
 import functools
 import multiprocessing
-import re
 import socket
 
 import jax
@@ -17,6 +16,7 @@ from jax import P
 from jax.sharding import AxisType, NamedSharding
 
 import jamp
+from bench.scale import exchanges, share_per_device
 from jamp import learn, likelihoods
 from tests.problems import distance, draw, sparse
 
@@ -69,21 +69,16 @@ def test_a_sharded_matrix_gives_the_same_answer(on_four, name, layout, axes):
     on_four(compare_one, name, layout, axes)
 
 
-def share_per_device(layout, likelihood):
+def held_and_moved(layout, likelihood):
     A, y = problem("iid", 1024, 2048)
     solve = jax.jit(lambda A, y: jamp.solve(A, y, None, likelihood).x)
-    compiled = solve.lower(placed(A, layout), np.sign(y)).compile()
-    memory = compiled.memory_analysis()
-    moved = re.findall(r"\[([\d,]+)\]\S* all-(?:gather|reduce|to-all)\(", compiled.as_text())
-    most_moved = max(np.prod(list(map(int, shape.split(",")))) for shape in moved)
-    return (
-        memory.argument_size_in_bytes + memory.temp_size_in_bytes
-    ) / A.nbytes, most_moved / A.size
+    program = solve.lower(placed(A, layout), np.sign(y)).compile()
+    return share_per_device(program, A.size), max(exchanges(program)) / A.size
 
 
 @pytest.mark.parametrize(("layout", "likelihood"), [(ROWS, likelihoods.Probit()), (COLUMNS, None)])
 def test_the_default_never_gathers_the_matrix(on_four, layout, likelihood):
-    held, moved = on_four(share_per_device, layout, likelihood)
+    held, moved = on_four(held_and_moved, layout, likelihood)
     assert 0.25 < held < 0.5
     assert moved <= 1 / 32  # the 32 probes of the set-up
 

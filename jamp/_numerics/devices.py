@@ -32,11 +32,11 @@ def at_full_precision(product: Callable[..., jax.Array], a: jax.Array, b: jax.Ar
 
 def svd(matrix: jax.Array) -> Any:
     """`jnp.linalg.svd`, without derivatives."""
-    decompose: Callable[[jax.Array], Any] = jnp.linalg.svd
+    matrix = jax.lax.stop_gradient(matrix)
+    if jax.default_backend() != "cpu" or on_one_cpu():
+        return jnp.linalg.svd(matrix)
     # jaxlib 0.10 deadlocks if a batch of these runs on as many CPU devices as there are cores.
-    if jax.default_backend() == "cpu" and not on_one_cpu():
-        decompose = jax.custom_batching.sequential_vmap(decompose)
-    return decompose(jax.lax.stop_gradient(matrix))
+    return jax.custom_batching.sequential_vmap(lambda one: jnp.linalg.svd(one))(matrix)
 
 
 def _meshes(tree: Any) -> list[Any]:

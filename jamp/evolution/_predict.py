@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +10,7 @@ from jax import Array
 from jamp._engine import Run, Status, at_step, run, schedule_length
 from jamp._numerics.batching import is_traced, replace_if
 from jamp._numerics.convert import as_count, as_numbers, replaced
+from jamp._numerics.devices import compiled
 from jamp._parameters import rescale
 from jamp.ensembles import IID, Spectrum
 from jamp.evolution._pose import pose
@@ -156,7 +156,7 @@ def both_branches(model: Model, steps: int, enabled: Array) -> Run:
     return jax.vmap(lambda state: evolve(model, steps, enabled, state))(starts)
 
 
-@eqx.filter_jit
+@compiled
 def _predict(
     A: Any, question: Question, solver: Any, steps: int, init: Any, optimal: bool
 ) -> tuple[Evolution, Array]:

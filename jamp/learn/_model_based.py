@@ -13,6 +13,7 @@ from jamp._engine import PerStep
 from jamp._numerics.arrays import energy, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_count
+from jamp._numerics.devices import compiled
 from jamp.learn._leaves import Frozen, Positive, unwrap
 from jamp.operators import as_operator
 from jamp.operators._spectrum import largest_eigenvalue
@@ -34,7 +35,7 @@ class _ModelBased(eqx.Module):
         A = as_operator(A)
         if not A.is_linear:
             raise TypeError(f"{type(self).__name__} needs a linear A")
-        largest = eqx.filter_jit(largest_eigenvalue)(A, complex if A.is_complex else float)
+        largest = compiled(largest_eigenvalue)(A, complex if A.is_complex else float)
         self.A, self.largest, self.dtype = Frozen(A), Frozen(largest), dtype
         self.denoiser = denoisers.as_denoiser(
             denoisers.UNet(jax.random.key(0)) if denoiser is None else denoiser

@@ -14,6 +14,7 @@ from jamp._engine import PerStep, Status
 from jamp._numerics.arrays import abs2, matmul, setup_probes, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_count, as_floating, as_numbers, replaced
+from jamp._numerics.devices import compiled
 from jamp._numerics.krylov import gauss_rule
 from jamp.learn._leaves import PACE, Frozen, Positive, Relative, constrain, unwrap
 from jamp.operators import Dense, Factorized, Operator, as_operator
@@ -89,7 +90,7 @@ def _itself(x: Array) -> Array:
     return x
 
 
-@eqx.filter_jit
+@compiled
 def _ridge_inverse(matrix: Array) -> Array:
     """B for which B A has a mean diagonal of 1, and is near the identity."""
     size = jnp.sqrt(jnp.mean(abs2(matrix)))
@@ -114,7 +115,7 @@ class _UnfoldedAMP(Unfolded):
             self.backward = change if tied else replaced(self.gain, values=change)
 
 
-@eqx.filter_jit
+@compiled
 def _stable_gain(A: Operator) -> Array:
     """ISTA's step of 1 / |A|^2, over AMP's, which is the inverse of the mean eigenvalue."""
     probe = setup_probes(6, 1, A.input_shape, complex if A.is_complex else float)[0]

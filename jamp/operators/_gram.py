@@ -1,10 +1,12 @@
 """A stored Gram matrix, which makes a step of conjugate gradients one pass over a smaller array."""
 
 import functools
+import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jamp._numerics.arrays import matmul, real_dtype, setup_probes, times
@@ -20,7 +22,7 @@ _LARGEST_SIDE = 4096
 _LEAST_CONDITION = 30.0  # under this, the steps saved do not pay for the matrix
 _TRIAL_STEPS = 8
 _ERROR = 0.01
-_BLOCKS = 4
+_BLOCKS = 6
 
 
 class _StoredGram(Wrapper):
@@ -47,9 +49,11 @@ def for_conjugate_gradients(A: Weighted, live: Array, dtype: Any) -> tuple[Opera
         rule = functools.partial(hermitian_gauss_rule, Dense(gram).forward)
         return gram, sampled_eigenvalues(rule, live.ravel(), dtype)
 
-    unformed = jax.tree.map(jnp.zeros_like, jax.eval_shape(formed))
+    def unformed() -> tuple[Array, Eigenvalues]:
+        return jax.tree.map(jnp.zeros_like, jax.eval_shape(formed))
+
     pays = _is_ill_conditioned(fixed, live, dtype)
-    gram, eigenvalues = replace_if(pays, formed, unformed)
+    gram, eigenvalues = jax.lax.cond(any_lane(pays), formed, unformed)
     rounding = jnp.finfo(dtype).eps * jnp.max(eigenvalues.values)
     least_weight = jnp.where(pays, rounding / _ERROR, jnp.inf)
     is_blurred = ~(jnp.min(eigenvalues.values) > least_weight)
@@ -64,11 +68,25 @@ def _is_ill_conditioned(A: Weighted, live: Array, dtype: Any) -> Array:
     return jnp.max(nodes) > _LEAST_CONDITION * jnp.min(jnp.where(weights > 0, nodes, jnp.inf))
 
 
-def _gram(A: Weighted, dtype: Any) -> Array:
-    """From the blocks on and under the diagonal, which is little over half of the work."""
-    wide = A.to_matrix(dtype) if A.is_wide else A.to_matrix(dtype).conj().T
-    parts = jnp.array_split(wide, _BLOCKS)
-    lower = [[matmul(a, b.conj().T) for b in parts[: i + 1]] for i, a in enumerate(parts)]
-    return jnp.block(
-        [row + [below[i].conj().T for below in lower[i + 1 :]] for i, row in enumerate(lower)]
-    )
+def _gram(A: Any, dtype: Any) -> Array:
+    """From the blocks on and under the diagonal: little over half of the work, and no copy of A."""
+    side, axis = min(A.shape), int(not A.is_wide)
+    height = math.ceil(side / _BLOCKS)
+    shapes = A.output_shape, A.input_shape
+    weights = [jnp.broadcast_to(*v).ravel() for v in zip((A.rows, A.columns), shapes, strict=True)]
+
+    def strip(start: Array) -> Array:
+        """Of the wide one of A and A^H. The last overlaps the one before."""
+        own = list(weights)
+        own[axis] = jax.lax.dynamic_slice_in_dim(own[axis], start, height)
+        entries = jax.lax.dynamic_slice_in_dim(A.inner.matrix, start, height, axis)
+        part = Weighted(Dense(entries), own[0], own[1]).to_matrix(dtype)
+        return part if A.is_wide else part.conj().T
+
+    def fill(gram: Array, corner: Array) -> tuple[Array, None]:
+        block = matmul(strip(corner[0]), strip(corner[1]).conj().T)
+        gram = jax.lax.dynamic_update_slice(gram, block, corner)
+        return jax.lax.dynamic_update_slice(gram, block.conj().T, corner[::-1]), None
+
+    corners = height * np.transpose(np.tril_indices(_BLOCKS))
+    return jax.lax.scan(fill, jnp.zeros((side, side), dtype), corners)[0]

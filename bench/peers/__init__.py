@@ -1,0 +1,1 @@
+"""jamp beside its peers: `python -m bench.peers`."""

@@ -1,0 +1,61 @@
+"""jamp's plain calls, on arrays that JAX already holds. Only the weight of TV is ever tuned."""
+
+from typing import Any
+
+import jax
+
+import jamp
+from bench import data
+from bench.peers.contest import Contender, Problem
+from jamp import denoisers
+
+
+def _sparse(problem: Problem, **options: Any) -> Contender:
+    A, y = jamp.operators.Dense(problem.pop("A")), jax.device_put(problem["y"])
+    return Contender(
+        lambda _, steps: jamp.solve(A, y, steps=steps, **options).x,
+        efforts=(4, 8, 12, None),
+        is_default=True,
+    )
+
+
+def gamp(problem: Problem) -> Contender:
+    return _sparse(problem, prior=jamp.priors.BernoulliGaussian(), solver=jamp.GAMP())
+
+
+def no_options(problem: Problem) -> Contender:
+    return _sparse(problem)
+
+
+def _image(problem: Problem, denoiser: denoisers.Denoiser) -> Contender:
+    y = jax.device_put(problem["y"])
+    if "kernel" not in problem:
+        return Contender(lambda *_: denoiser(y, problem["noise"] ** 2))
+    A = jamp.operators.Convolution(problem["kernel"], y.shape)
+    return Contender(
+        lambda _, steps: jamp.solve(A, y, denoiser, steps=steps).x,
+        efforts=(3, 5, None),
+        is_default=True,
+    )
+
+
+def pretrained(problem: Problem) -> Contender:
+    return _image(problem, denoisers.pretrained())
+
+
+def dncnn(problem: Problem) -> Contender:
+    return _image(problem, denoisers.DnCNN(data.folder("dncnn") / "dncnn_25.safetensors"))
+
+
+def bm3d(problem: Problem) -> Contender:
+    return _image(problem, denoisers.BM3D())
+
+
+def total_variation(problem: Problem) -> Contender:
+    y, noise = jax.device_put(problem["y"]), jamp.likelihoods.Gaussian(1.0)
+    A = jamp.operators.Convolution(problem["kernel"], y.shape)
+
+    def run(weight: float, steps: int) -> jax.Array:
+        return jamp.solve(A, y, denoisers.TotalVariation(weight, steps=10), noise, steps=steps).x
+
+    return Contender(run, (4e-4, 7e-4, 1.2e-3, 2e-3), (3, 6, 12, 25, 50))
