@@ -11,6 +11,7 @@ import pytest
 import jamp
 from bench import families
 from jamp import priors
+from jamp.solvers import _attempt, _default
 from tests.problems import M, N, distance, draw, normal, sparse
 
 
@@ -76,3 +77,22 @@ def test_random_problems_end_with_an_honest_error(seed):
     error = np.sum((np.asarray(solution.x) - x) ** 2)
     assert error < 1.1 * np.sum(x**2)
     assert 1 / 15 < float(solution.var.sum()) / error < 10
+
+
+@pytest.mark.filterwarnings("ignore::jamp.ConvergenceWarning")
+def test_near_the_threshold_a_fallback_neither_overfits_nor_runs_unasked(monkeypatch):
+    asked = []
+
+    def attempt(solver, request, settings, enabled=None):
+        asked.append(enabled)
+        return _attempt.attempt(solver, request, settings, enabled)
+
+    monkeypatch.setattr(_default, "attempt", attempt)
+    rng, A = np.random.default_rng(1), draw().A
+    xs = sparse(rng, (N, 60), np.linspace(0.28, 0.38, 60))
+    solution = jamp.solve(A, A @ xs + 0.007 * normal(rng, (M, 60)))
+    claimed = np.sum(solution.var, axis=0) / np.sum((np.asarray(solution.x) - xs) ** 2, axis=0)
+    assert np.sum(solution.converged) > 50
+    assert np.min(claimed[solution.converged]) > 1 / 10
+    _, pooled, entrywise = asked
+    assert np.all(entrywise <= pooled)

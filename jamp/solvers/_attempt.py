@@ -45,9 +45,9 @@ def attempt(
 
 
 @compiled
-def audited(request: Request, solution: Solution) -> Solution:
-    """`solution`, marked unreliable if it claims far too much."""
-    return _by_column(_audited, request, solution)
+def audited(request: Request, solution: Solution, enabled: Array) -> Solution:
+    """`solution`, marked unreliable where `enabled` if it claims far too much."""
+    return _by_column(lambda one, own: _audited(one, *own), request, (solution, enabled))
 
 
 def _by_column(
@@ -113,7 +113,7 @@ def _attempt(
     return finish(request, problem, result, settings.must_settle, solver)
 
 
-def _audited(request: Request, solution: Solution) -> Solution:
+def _audited(request: Request, solution: Solution, enabled: Array) -> Solution:
     problem, _ = pose(request)
     messages, units = solution.checkpoint
     messages = messages.rescaled(units.x / problem.units.x, units.z / problem.units.z)
@@ -121,9 +121,9 @@ def _audited(request: Request, solution: Solution) -> Solution:
     problem = replaced(problem, likelihood=filled(problem.likelihood, values))
     problem, messages = constant((problem, messages.by_column))
     unreliable = problem.each_column(
-        lambda one, own: is_overconfident(one, own, solution.used_vamp), messages
+        lambda one, own: is_overconfident(one, own, solution.used_vamp, enabled), messages
     )
-    status = jnp.where(jnp.any(unreliable), int(Status.UNRELIABLE), solution.status)
+    status = jnp.where(enabled & jnp.any(unreliable), int(Status.UNRELIABLE), solution.status)
     return replaced(solution, status=status)
 
 

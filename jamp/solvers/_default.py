@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 from jax import Array
 
 from jamp._engine import Status, schedule_length
@@ -26,6 +27,8 @@ _TINY = 2**14  # entries of A under which no test could tell iid from not, and V
 _LONG = 2**18  # unknowns over which a matrix-free A is too fast to have independent entries
 _FEW = 5  # measurements under which there is nothing to audit
 _STRAIN = 10  # stalls that show a solver's picture of A to be off
+_CROWDED = 0.65  # degrees of freedom in an estimate, for each measurement
+_OVERFIT = 4.0  # a fall in the claimed error that no crowded estimate has earned
 
 
 class _ImpatientGAMP(GAMP):
@@ -38,7 +41,7 @@ class _ImpatientGAMP(GAMP):
         return super().is_sound(problem, state) & (state.control.stalls < _STRAIN)
 
 
-def _known(value: Array) -> Any:
+def _known(value: Any) -> Any:
     """Outside a trace, decide in NumPy: each eager JAX operation would compile."""
     return value if is_traced(value) else on_host(value)
 
@@ -48,7 +51,8 @@ def _ended(solution: Solution, status: Status) -> Any:
 
 
 def _is_wanting(solution: Solution, settings: Settings) -> Any:
-    unsettled = _ended(solution, Status.MAX_STEPS) & settings.must_settle
+    has_run = _known(solution.steps) > 0  # a lane that was not enabled also ends at MAX_STEPS
+    unsettled = _ended(solution, Status.MAX_STEPS) & has_run & settings.must_settle
     return unsettled | _ended(solution, Status.UNRELIABLE) | _ended(solution, Status.DIVERGED)
 
 
@@ -68,15 +72,34 @@ def _can_mislead(request: Request) -> bool:
     return is_bayesian and not (request.is_white and isinstance(request.prior, Gaussian))
 
 
+def _summed(values: Any, solution: Solution) -> Any:
+    """Over the entries of each problem."""
+    return values.reshape(-1, *solution.status.shape).sum(0)
+
+
+def _is_crowded(request: Request, solution: Solution) -> Any:
+    """Whether the estimate spends most of the measurements, so that wrong ones fit y as well."""
+    count = request.y.size / solution.status.size * (1 + request.real_x)
+    if count >= solution.x.size / solution.status.size:
+        return np.zeros(solution.status.shape, bool)
+    observed = (
+        1 if request.mask is None else _known(request.mask).astype(solution.r_var.dtype).mean()
+    )
+    freedom = _summed(_known(solution.var) / _known(solution.r_var), solution)
+    return freedom > _CROWDED * count * observed
+
+
+def _audited_if(flag: Any, request: Request, solution: Solution) -> Solution:
+    return replace_if(flag, lambda: audited(request, solution, flag), solution)
+
+
 def _checked(
     solver: MessagePassing, request: Request, settings: Settings, enabled: Array | None = None
 ) -> Solution:
     """Run `solver`, and audit an answer that did not come easily."""
     solution = attempt(solver, request, settings, enabled)
     if _can_mislead(request) and solver.has_variance and not isinstance(solver, RelaxedBP):
-        return replace_if(
-            _is_strained(solution, settings), lambda: audited(request, solution), solution
-        )
+        return _audited_if(_is_strained(solution, settings), request, solution)
     return solution
 
 
@@ -86,18 +109,19 @@ def _robust(request: Request, settings: Settings, enabled: Array | None = None) 
     can_refine = _can_mislead(request) and not unscheduled(request.likelihood).loses_phase
     if not (is_small(request.A) and can_refine):
         return _checked(VAMP(), request, settings, enabled)
-    if math.prod(request.A.shape) <= _TINY:
-        # Strain is normal here, and one variance overfits less than many.
-        pooled = _checked(VAMP(), request, settings, enabled)
-        wanting = _is_wanting(pooled, settings)
-    else:
-        pooled = attempt(VAMP(), request, settings, enabled)
-        wanting = _is_wanting(pooled, settings) | _is_strained(pooled, settings)
+    pooled = attempt(VAMP(), request, settings, enabled)
+    strained, crowded = _is_strained(pooled, settings), _is_crowded(request, pooled)
+    # There strain is normal, and one variance overfits less than many.
+    is_normal = crowded | (math.prod(request.A.shape) <= _TINY)
+    pooled = _audited_if(strained & is_normal, request, pooled)
+    wanting = _is_wanting(pooled, settings) | (strained & ~is_normal)
 
     def last_resort() -> Solution:
         entrywise = attempt(VAMP(exact_variances=True), request, settings, wanting)
         no_worse = _known(entrywise.status) <= _known(pooled.status)
-        return replace_if(wanting & no_worse, lambda: entrywise, pooled)
+        claimed, before = (_summed(_known(v.var), v) for v in (entrywise, pooled))
+        overfits = crowded & (_OVERFIT * claimed < before)
+        return replace_if(wanting & no_worse & ~overfits, lambda: entrywise, pooled)
 
     return replace_if(wanting, last_resort, pooled)
 

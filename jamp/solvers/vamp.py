@@ -7,12 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jamp._numerics.arrays import blend, resolution, times
-from jamp.operators._matrices import SMALL
 from jamp.solvers._entrywise_stage import EntrywiseStage
 from jamp.solvers._linear_stage import LinearStage
 from jamp.solvers._messages import UNINFORMED, MessagePassing, Messages, as_damping
 from jamp.solvers._pooled_stage import PooledStage
 from jamp.solvers._problem import Problem
+
+_ENTRIES_AT_ONCE = 2**16
 
 
 class VAMP(MessagePassing):
@@ -53,7 +54,7 @@ class VAMP(MessagePassing):
         if not self.exact_variances:
             return super().lanes(problem)
         m, n = problem.A.shape  # each lane has a matrix of its own to decompose
-        return max(SMALL // (m * n), 1)
+        return max(_ENTRIES_AT_ONCE // (m * n), 1)
 
     def white_gain(self, problem: Problem) -> Array | None:
         return problem.survey.white_gain(problem.count)
