@@ -30,7 +30,7 @@ class Contender(NamedTuple):
 
 def error_db(estimate: Any, problem: Problem) -> float:
     """Over the power of x; for a picture, over that of white, which makes it minus the PSNR."""
-    x = problem["x"]
+    x, estimate = problem["x"], np.asarray(estimate)
     found, power = (np.clip(estimate, 0, 1), 1) if x.ndim == 2 else (estimate, np.mean(x**2))
     return float(10 * np.log10(np.mean((np.reshape(found, x.shape) - x) ** 2) / power))
 
@@ -42,7 +42,7 @@ def _seconds(call: Callable[[], Any]) -> float:
 
 
 def _point(call: Callable[[], Any], problem: Problem) -> tuple[float, float]:
-    error, times = error_db(np.asarray(call()), problem), []
+    error, times = error_db(call(), problem), []
     while sum(times) < _SECONDS:
         times.append(_seconds(call))
     return float(np.median(times)), error

@@ -7,7 +7,7 @@ from pathlib import Path
 
 REQUIREMENTS = {
     "with_lasso": ["spgl1==0.0.3", "celer==0.7.4", "scikit-learn==1.9.1"],
-    "with_bm3d": ["bm3d==4.0.3"],
+    "with_bm3d": ["bm3d==4.0.3", "numpy<2.4"],
     "with_deepinv": ["deepinv==0.5.0", "safetensors"],
     "with_scico": ["scico==0.0.7"],
 }

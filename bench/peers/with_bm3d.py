@@ -1,16 +1,29 @@
 """BM3D by its authors."""
 
 import bm3d
+import numpy as np
+import scipy.ndimage
 
 from bench.peers.contest import Contender, Problem
 
-_SHARES = (0.8, 0.9, 1.0, 1.1, 1.25)  # of the true noise
-
 
 def restore(problem: Problem) -> Contender:
+    """For a blur, inside DPIR's loop, since `bm3d_deblurring` takes over a minute."""
     y, noise = problem["y"], float(problem["noise"])
-    if "kernel" in problem:
-        return Contender(
-            lambda k, _: bm3d.bm3d_deblurring(y, k * noise, problem["kernel"]), _SHARES
-        )
-    return Contender(lambda k, _: bm3d.bm3d(y, k * noise), _SHARES)
+    if "kernel" not in problem:
+        return Contender(lambda share, _: bm3d.bm3d(y, share * noise), (0.85, 0.92, 1.0))
+    impulse = np.zeros_like(y)
+    impulse[0, 0] = 1
+    blur = np.fft.fft2(scipy.ndimage.convolve(impulse, problem["kernel"], mode="wrap"))
+
+    def run(strength: float, steps: int) -> np.ndarray:
+        x = y
+        for level in np.geomspace(49 / 255, noise, steps):
+            weight = strength * (noise / level) ** 2
+            fit = (blur.conj() * np.fft.fft2(y) + weight * np.fft.fft2(x)) / (
+                abs(blur) ** 2 + weight
+            )
+            x = bm3d.bm3d(np.fft.ifft2(fit).real, level)
+        return x
+
+    return Contender(run, (0.2, 0.3, 0.45), (3, 5, 8))

@@ -70,7 +70,8 @@ def total_variation(problem: Problem) -> Contender:
     def run(setting: tuple[float, float], steps: int) -> torch.Tensor:
         weight, stepsize = setting
         prior = optim.TVPrior(n_it_max=10)
-        return optim.ADMM(optim.L2(), prior, weight, stepsize=stepsize, max_iter=steps)(y, blur)
+        solver = optim.ADMM(optim.L2(), prior, weight, stepsize=stepsize, max_iter=steps)
+        return solver(y, blur, init=(y, 0 * y))  # by default the dual would start as A^T y too
 
-    settings = [(w, s) for w in (4e-4, 7e-4, 1.2e-3, 2e-3) for s in (10, 30, 100)]
+    settings = [(w, s) for w in (4e-4, 7e-4, 1.2e-3, 2e-3) for s in (40, 100, 250, 600)]
     return Contender(run, settings, (3, 6, 12, 25, 50))

@@ -37,14 +37,17 @@ def _deblurring(problem: Problem, penalty: Any, transform: Any, rho: float) -> A
 def dncnn(problem: Problem) -> Contender:
     shape = problem["y"].shape
     if "kernel" not in problem:
-        network, y = jax.jit(denoiser.DnCNN("17N")), jnp.asarray(problem["y"])
-        return Contender(lambda k, _: network(y, k * float(problem["noise"])), (0.9, 1.0, 1.1))
+        y, networks = (
+            jnp.asarray(problem["y"]),
+            functools.cache(lambda v: jax.jit(denoiser.DnCNN(v))),
+        )
+        return Contender(lambda variant, _: networks(variant)(y), ("17L", "17M", "17H"))
 
     @functools.cache
     def solver(variant: str, rho: float) -> Any:
         return _deblurring(problem, functional.DnCNN(variant), linop.Identity(shape), rho)
 
-    settings = [("17L", 0.01), ("17L", 0.02), ("17L", 0.04), ("17M", 0.01)]
+    settings = [("17L", 0.02), ("17L", 0.03), ("17L", 0.05), ("17M", 0.012)]
     return Contender(lambda setting, steps: solver(*setting)(steps), settings, (3, 5, 8, 12))
 
 
@@ -55,5 +58,5 @@ def total_variation(problem: Problem) -> Contender:
     def solver(weight: float, rho: float) -> Any:
         return _deblurring(problem, weight * functional.L21Norm(), differences, rho)
 
-    settings = [(w, rho) for w in (4e-4, 7e-4, 1.2e-3, 2e-3) for rho in (0.003, 0.01, 0.03)]
+    settings = [(w, rho) for w in (4e-4, 7e-4, 1.2e-3, 2e-3) for rho in (0.01, 0.02, 0.04, 0.08)]
     return Contender(lambda setting, steps: solver(*setting)(steps), settings, (3, 6, 12, 25, 50))

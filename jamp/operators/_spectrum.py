@@ -85,5 +85,9 @@ def largest_eigenvalue(A: Operator, dtype: Any) -> Array:
     probe = setup_probes(6, 1, A.input_shape, dtype)[0]
     if A.has_orthonormal_rows:
         return jnp.ones((), probe.real.dtype)
-    nodes, _ = gauss_rule(A.forward, A.adjoint, probe + 1, _STEPS_FOR_LARGEST)
+    if A.is_periodic:
+        impulse = jnp.zeros(A.output_shape, dtype).at[(0,) * len(A.output_shape)].set(1)
+        nodes = jax.lax.stop_gradient(jnp.fft.fftn(A.forward(A.adjoint(impulse))).real)
+    else:
+        nodes, _ = gauss_rule(A.forward, A.adjoint, probe + 1, _STEPS_FOR_LARGEST)
     return jnp.maximum(1.02 * jnp.max(nodes), resolution(dtype))

@@ -30,6 +30,10 @@ class Weighted(Wrapper):
         """Rows that a mask has zeroed do not count."""
         return self.orthonormal
 
+    @property
+    def is_periodic(self) -> bool:
+        return self.inner.is_periodic and not (self.rows.ndim or self.columns.ndim)
+
     def forward(self, x: Array) -> Array:
         return _weigh(self.rows, self.inner.forward(_weigh(self.columns, x)))
 

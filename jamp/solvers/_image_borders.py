@@ -28,7 +28,7 @@ def is_torn(problem: Problem) -> Array:
     """Whether A is a circular blur, but y jumps from edge to edge more sharply than that blur
     would let it. Deblurring would spread the jump over the whole image."""
     A, y = problem.A, jax.lax.stop_gradient(problem.y)
-    wraps = A.inner.is_local and A.inner.is_periodic and not A.rows.ndim
+    wraps = A.inner.is_local and A.is_periodic
     if not (wraps and y.ndim > 1 and min(y.shape) >= LEAST_SIDE):
         return jnp.array(False)
     found = []

@@ -20,6 +20,7 @@ from jamp.operators._survey import Split, combine, coordinates
 from jamp.operators._views import Weighted
 
 _LEAST_ENTRIES = 2**24  # a smaller matrix stays in the cache as it is
+_MOST_ENTRIES = 10**8  # beside a larger one, memory is scarcer than time
 _MOST_COLUMNS = 2**17  # so that no sum overflows 32 bits
 _TOP, _OUT_OF_RANGE = 127, -128
 _QUANTUM = 6.5 / _TOP  # in standard deviations of an entry
@@ -36,7 +37,8 @@ class Known(NamedTuple):
 def pays_to_round(A: Weighted, dtype: Any) -> bool:
     m, n = A.shape
     is_real = isinstance(A.inner, Dense) and not jnp.issubdtype(dtype, jnp.complexfloating)
-    return is_real and m * n >= _LEAST_ENTRIES and n <= _MOST_COLUMNS and on_one_cpu()
+    fits = _LEAST_ENTRIES <= m * n <= _MOST_ENTRIES and n <= _MOST_COLUMNS
+    return is_real and fits and on_one_cpu()
 
 
 class Rounded(eqx.Module):

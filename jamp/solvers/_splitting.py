@@ -112,8 +112,9 @@ class Splitting(MessagePassing):
         level = jnp.maximum(_image_start.start_error(problem, x), 1e4 * resolution(x.dtype))
         noise = level * problem.survey / 4
         if _image_noise.is_image(problem):
-            shown = _image_noise.noise_in_details(problem, x)
-            noise = jnp.where(_image_noise.shows_noise(problem), shown, noise)
+            if problem.learns_noise or not problem.is_white:
+                shown = _image_noise.noise_in_details(problem, x)
+                noise = jnp.where(_image_noise.shows_noise(problem), shown, noise)
         elif not problem.A.has_orthonormal_rows:
             most_noise, least_level = _image_start.deep_fit(problem, x)
             noise, level = jnp.minimum(noise, most_noise), jnp.fmax(level, least_level)
