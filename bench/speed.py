@@ -79,7 +79,7 @@ def single() -> None:
 
 
 def batch() -> None:
-    """Then with one signal in a hundred near the threshold, where a run takes many more steps."""
+    """Then with one signal in a hundred past the threshold, where a run takes many more steps."""
     A, ys, xs = draw(250, 500, 1000)
     compiled = {
         name: jax.jit(jax.vmap(functools.partial(estimate, name), (None, 0))) for name in CALLS

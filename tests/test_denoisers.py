@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import pywt
+from safetensors.numpy import save_file
 from skimage import data, restoration
 
 import jamp
@@ -114,6 +115,21 @@ def test_dncnn_gives_pytorchs_output(name):
     expected = np.load(CHECKPOINTS / f"{name}.npz")
     found = denoisers.DnCNN(CHECKPOINTS, f"{name}.pth")(expected["r"], (25 / 255) ** 2)
     assert distance(found, expected["x"]) < 1e-5
+
+
+@pytest.mark.parametrize("deviation", [0.01, 0.05])
+def test_dncnn_is_shown_only_shades_that_it_knows(tmp_path, deviation):
+    """This one finds no noise, but for what lies more than 0.5 outside [0, 1]."""
+    centre = np.pad([[[[1.0]]]], [(0, 0), (0, 0), (1, 1), (1, 1)])
+    tensors = {
+        "model.0.weight": np.concatenate([centre, -centre]),
+        "model.0.bias": np.array([-1.5, -0.5]),
+        "model.2.weight": np.concatenate([centre, -centre], axis=1),
+        "model.2.bias": np.zeros(1),
+    }
+    save_file(tensors, tmp_path / "clip.safetensors")
+    ramp = np.add.outer(np.linspace(0, 1, 32), np.linspace(0, 1, 32)) - 5
+    assert distance(denoisers.DnCNN(tmp_path / "clip.safetensors")(ramp, deviation**2), ramp) < 1e-6
 
 
 def test_drunet_gives_deepinvs_output():

@@ -11,7 +11,7 @@ def restore(problem: Problem) -> Contender:
     """For a blur, inside DPIR's loop, since `bm3d_deblurring` takes over a minute."""
     y, noise = problem["y"], float(problem["noise"])
     if "kernel" not in problem:
-        return Contender(lambda share, _: bm3d.bm3d(y, share * noise), (0.85, 0.92, 1.0))
+        return Contender(lambda share, _: bm3d.bm3d(y, share * noise), (0.9, 1.0, 1.1))
     impulse = np.zeros_like(y)
     impulse[0, 0] = 1
     blur = np.fft.fft2(scipy.ndimage.convolve(impulse, problem["kernel"], mode="wrap"))
@@ -26,4 +26,4 @@ def restore(problem: Problem) -> Contender:
             x = bm3d.bm3d(np.fft.ifft2(fit).real, level)
         return x
 
-    return Contender(run, (0.2, 0.3, 0.45), (3, 5, 8))
+    return Contender(run, (0.45, 0.65), (3, 5, 8))

@@ -1,6 +1,7 @@
 """Imaging in deepinv, with the DnCNN weights that jamp's entry has."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import deepinv
@@ -10,68 +11,48 @@ from safetensors.torch import load_file
 
 from bench.peers.contest import Contender, Problem
 
-_TRAINED_NOISE = 25 / 255
-
 torch.set_grad_enabled(False)
 
 
-class _DnCNN(deepinv.models.Denoiser):
-    """KAIR's network, which predicts the noise. Any other noise is scaled to the one it knows."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.network = deepinv.models.DnCNN(1, 1, depth=17, pretrained=None)
-        tensors = load_file(Path(os.environ["JAMP_DATA"]) / "dncnn/dncnn_25.safetensors")
-        layers = [self.network.in_conv, *self.network.conv_list, self.network.out_conv]
-        for k, layer in enumerate(layers):
-            sign = -1 if layer is layers[-1] else 1
-            layer.weight.copy_(sign * tensors[f"model.{2 * k}.weight"])
-            layer.bias.copy_(sign * tensors[f"model.{2 * k}.bias"])
-        self.network.to(memory_format=torch.channels_last)
-
-    def forward(self, x: torch.Tensor, sigma: float) -> torch.Tensor:
-        gain, mean = _TRAINED_NOISE / sigma, x.mean()
-        return mean + (self.network(0.45 + gain * (x - mean)) - 0.45) / gain
+def _network() -> deepinv.models.DnCNN:
+    """KAIR's weights predict the noise, where deepinv's class adds its output."""
+    network = deepinv.models.DnCNN(1, 1, depth=17, pretrained=None)
+    tensors = load_file(Path(os.environ["JAMP_DATA"]) / "dncnn/dncnn_25.safetensors")
+    for k, layer in enumerate([network.in_conv, *network.conv_list, network.out_conv]):
+        sign = -1 if layer is network.out_conv else 1
+        layer.weight.copy_(sign * tensors[f"model.{2 * k}.weight"])
+        layer.bias.copy_(sign * tensors[f"model.{2 * k}.bias"])
+    return network.to(memory_format=torch.channels_last)
 
 
 def _tensor(problem: Problem, name: str) -> torch.Tensor:
     return torch.from_numpy(problem[name])[None, None]
 
 
-def _blur(problem: Problem) -> deepinv.physics.BlurFFT:
-    return deepinv.physics.BlurFFT((1, *problem["y"].shape), _tensor(problem, "kernel"))
+def _deblurring(problem: Problem) -> Callable[..., torch.Tensor]:
+    y = _tensor(problem, "y")
+    blur = deepinv.physics.BlurFFT(y.shape[1:], _tensor(problem, "kernel"))
 
-
-def dncnn(problem: Problem) -> Contender:
-    """For a blur, DPIR: half-quadratic splitting at a falling level."""
-    y, noise, denoiser = _tensor(problem, "y"), float(problem["noise"]), _DnCNN()
-    if "kernel" not in problem:
-        return Contender(lambda *_: denoiser(y, noise))
-    blur = _blur(problem)
-
-    def run(strength: float, steps: int) -> torch.Tensor:
-        levels = torch.logspace(0, 1, steps, base=noise / (49 / 255)) * 49 / 255
-        stepsize = (levels / noise) ** 2 / strength
-        solver = optim.HQS(
-            optim.L2(),
-            optim.PnP(denoiser),
-            stepsize=stepsize.tolist(),
-            sigma_denoiser=levels.tolist(),
-            max_iter=steps,
-        )
-        return solver(y, blur)
-
-    return Contender(run, (0.16, 0.23, 0.33, 0.47), (3, 5, 8, 12))
-
-
-def total_variation(problem: Problem) -> Contender:
-    y, blur = _tensor(problem, "y"), _blur(problem)
-
-    def run(setting: tuple[float, float], steps: int) -> torch.Tensor:
-        weight, stepsize = setting
-        prior = optim.TVPrior(n_it_max=10)
+    def admm(prior: optim.Prior, weight: float, stepsize: float, steps: int) -> torch.Tensor:
         solver = optim.ADMM(optim.L2(), prior, weight, stepsize=stepsize, max_iter=steps)
         return solver(y, blur, init=(y, 0 * y))  # by default the dual would start as A^T y too
 
-    settings = [(w, s) for w in (4e-4, 7e-4, 1.2e-3, 2e-3) for s in (40, 100, 250, 600)]
-    return Contender(run, settings, (3, 6, 12, 25, 50))
+    return admm
+
+
+def dncnn(problem: Problem) -> Contender:
+    network = _network()
+    if "kernel" not in problem:
+        return Contender(lambda *_: network(_tensor(problem, "y")))
+    admm = _deblurring(problem)
+    return Contender(lambda *v: admm(optim.PnP(network), 1.0, *v), (60, 90, 130), (3, 5, 8))
+
+
+def total_variation(problem: Problem) -> Contender:
+    admm = _deblurring(problem)
+    settings = [(w, s) for w in (4e-4, 7e-4, 1.2e-3) for s in (100, 250, 600, 1500)]
+    return Contender(
+        lambda setting, steps: admm(optim.TVPrior(n_it_max=10), *setting, steps),
+        settings,
+        (3, 6, 12, 25, 50),
+    )

@@ -47,8 +47,8 @@ def dncnn(problem: Problem) -> Contender:
     def solver(variant: str, rho: float) -> Any:
         return _deblurring(problem, functional.DnCNN(variant), linop.Identity(shape), rho)
 
-    settings = [("17L", 0.02), ("17L", 0.03), ("17L", 0.05), ("17M", 0.012)]
-    return Contender(lambda setting, steps: solver(*setting)(steps), settings, (3, 5, 8, 12))
+    settings = [("17L", 0.03), ("17M", 0.008), ("17M", 0.012), ("17M", 0.018)]
+    return Contender(lambda setting, steps: solver(*setting)(steps), settings, (3, 5, 8))
 
 
 def total_variation(problem: Problem) -> Contender:
@@ -58,5 +58,5 @@ def total_variation(problem: Problem) -> Contender:
     def solver(weight: float, rho: float) -> Any:
         return _deblurring(problem, weight * functional.L21Norm(), differences, rho)
 
-    settings = [(w, rho) for w in (4e-4, 7e-4, 1.2e-3, 2e-3) for rho in (0.01, 0.02, 0.04, 0.08)]
+    settings = [(w, rho) for w in (4e-4, 7e-4, 1.2e-3, 2e-3) for rho in (0.02, 0.04, 0.08, 0.16)]
     return Contender(lambda setting, steps: solver(*setting)(steps), settings, (3, 6, 12, 25, 50))

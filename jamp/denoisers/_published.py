@@ -12,10 +12,11 @@ from jax import Array
 from jamp._numerics.convolution import convolve
 from jamp._parameters import POSITIVE
 from jamp.denoisers._checkpoints import read_checkpoint
-from jamp.denoisers._image import ImageDenoiser, padded_to, spread
+from jamp.denoisers._image import ImageDenoiser, padded_to, spread, window_sums
 
 _GREY = 0.45  # the mean of the images that they were trained on, which lie in [0, 1]
 _CONTRAST = 0.22  # and about their standard deviation
+_MARGIN = 0.1  # by which noise takes a mean of 5 by 5 pixels out of that range
 _LOUDEST = 50 / 255  # the most noise that DRUNet was trained for
 
 
@@ -24,10 +25,20 @@ def _kernel(tensor: np.ndarray) -> Array:
     return jnp.asarray(tensor.transpose(2, 3, 1, 0), jnp.float32)
 
 
+def _within_range(x: Array) -> Array:
+    """Shrunk and moved as little as brings its shades into about [0, 1]. DnCNN takes any others
+    for noise, and faint noise scaled up to the size that it knows leaves most of them outside."""
+    planes = jnp.pad(jnp.moveaxis(x, -1, 0), [(0, 0), (2, 2), (2, 2)], "symmetric")
+    shades = window_sums(planes, 5) / 25
+    low, high = jnp.min(shades), jnp.max(shades)
+    shrink = 1 / jnp.maximum((high - low) / (1 + 2 * _MARGIN), 1)
+    return shrink * x + jnp.clip(0, -_MARGIN - shrink * low, 1 + _MARGIN - shrink * high)
+
+
 class DnCNN(ImageDenoiser):
     """A chain of convolutions that finds noise of one size, `trained_var`, in images in [0, 1].
 
-    Any other noise is scaled to that size. `source` is a safetensors or PyTorch file; or with
+    Any other noise is scaled towards that size. `source` is a safetensors or PyTorch file; or with
     `filename`, a folder or a repository of the Hugging Face hub. It takes KAIR's and deepinv's
     files, grey or colour. Zhang, Zuo, Chen, Meng and Zhang, Beyond a Gaussian denoiser, 2017.
     """
@@ -68,7 +79,7 @@ class DnCNN(ImageDenoiser):
 
     def _denoise(self, image: Array) -> Array:
         deviation = jnp.sqrt(self.trained_var).astype(image.dtype)
-        x = deviation * jnp.atleast_3d(image)
+        x = _within_range(deviation * jnp.atleast_3d(image))
         for index, (kernel, bias) in enumerate(zip(self.kernels, self.biases, strict=True)):
             x = convolve(jax.nn.relu(x) if index else x, kernel) + bias.astype(x.dtype)[None, None]
         return image + (-1 if self.predicts_noise else 1) * x.reshape(image.shape) / deviation
