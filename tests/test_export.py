@@ -87,5 +87,5 @@ def test_every_solver_is_among_them():
 
 def test_both_faults_would_show():
     assert rounded_products(lambda A, y: y @ A, MATRIX, VECTOR)
-    with pytest.raises(NotImplementedError, match="host_callbacks"):
+    with pytest.raises(NotImplementedError, match="callback"):
         rounded_products(lambda y: jax.pure_callback(np.sin, VECTOR, y), VECTOR)

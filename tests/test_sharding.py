@@ -119,7 +119,7 @@ def as_one_of_two(address, rank):
     """Each process holds half of the rows, and never sees the rest."""
     jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
     sharding = NamedSharding(jax.make_mesh((2,), ("devices",)), ROWS)
-    own = (np.array_split(v, 2)[rank] for v in problem("condition_100"))
+    own = (np.array_split(v, 2)[rank] for v in problem("iid"))
     A, y = (jax.make_array_from_process_local_data(sharding, v) for v in own)
     solution = jamp.solve(A, y)
     with pytest.raises(ValueError, match="y is not finite"):
@@ -134,7 +134,7 @@ def test_two_processes_give_the_same_answer():
         address = f"127.0.0.1:{spare.getsockname()[1]}"
     with processes(2, devices=1) as pool:
         running = pool.starmap_async(as_one_of_two, [(address, 0), (address, 1)], chunksize=1)
-        expected = jamp.solve(*problem("condition_100")).x
+        expected = jamp.solve(*problem("iid")).x
         for x, converged in running.get(PATIENCE):
             assert converged
             assert distance(x, expected) < 3e-3

@@ -39,7 +39,7 @@ def table(results: Results) -> str:
 
 
 def figure(results: Results) -> plt.Figure:
-    fig, panels = plt.subplots(2, 2, figsize=(10, 7.5), layout="constrained")
+    fig, panels = plt.subplots(2, 2, figsize=(11, 7), layout="constrained")
     for axes, (title, race) in zip(panels.flat, results.items(), strict=True):
         is_sparse, colours = title.startswith("Sparse"), []
         for name, result in race.items():
@@ -51,7 +51,8 @@ def figure(results: Results) -> plt.Figure:
             axes.plot(seconds[chosen], errors[chosen], markersize=8, label=name, **style)
         axes.set(title=title, xlabel="Seconds", ylabel="Error, dB" if is_sparse else "PSNR, dB")
         axes.grid(alpha=0.3)
-        axes.legend(fontsize=8)
+    for axes in panels[:, 1]:  # each has all the methods of the panel beside it
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return fig
 
 

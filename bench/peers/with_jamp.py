@@ -1,5 +1,6 @@
-"""jamp's plain calls, on arrays that JAX already holds. Only the weight of TV is ever tuned."""
+"""jamp, on arrays that JAX already holds. Only TV is tuned, and only GAMP runs under `jit`."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,21 +11,20 @@ from bench.peers.contest import Contender, Problem
 from jamp import denoisers
 
 
-def _sparse(problem: Problem, **options: Any) -> Contender:
+def _sparse(problem: Problem, solve: Callable[..., jax.Array]) -> Contender:
     A, y = jamp.operators.Dense(problem.pop("A")), jax.device_put(problem["y"])
-    return Contender(
-        lambda _, steps: jamp.solve(A, y, steps=steps, **options).x,
-        efforts=(4, 8, 12, None),
-        is_default=True,
-    )
+    return Contender(lambda _, steps: solve(A, y, steps), efforts=(4, 8, 12, None), is_default=True)
 
 
 def gamp(problem: Problem) -> Contender:
-    return _sparse(problem, prior=jamp.priors.BernoulliGaussian(), solver=jamp.GAMP())
+    def solve(A: Any, y: jax.Array, steps: int | None) -> jax.Array:
+        return jamp.solve(A, y, jamp.priors.BernoulliGaussian(), solver=jamp.GAMP(), steps=steps).x
+
+    return _sparse(problem, jax.jit(solve, static_argnums=2))
 
 
 def no_options(problem: Problem) -> Contender:
-    return _sparse(problem)
+    return _sparse(problem, lambda A, y, steps: jamp.solve(A, y, steps=steps).x)
 
 
 def _image(problem: Problem, denoiser: denoisers.Denoiser) -> Contender:

@@ -82,11 +82,11 @@ def _is_crowded(request: Request, solution: Solution) -> Any:
     count = request.y.size / solution.status.size * (1 + request.real_x)
     if count >= solution.x.size / solution.status.size:
         return np.zeros(solution.status.shape, bool)
-    observed = (
-        1 if request.mask is None else _known(request.mask).astype(solution.r_var.dtype).mean()
-    )
-    freedom = _summed(_known(solution.var) / _known(solution.r_var), solution)
-    return freedom > _CROWDED * count * observed
+    messages = solution.checkpoint.messages
+    if request.mask is not None:
+        count *= _known(request.mask).astype(messages.var.dtype).mean()
+    freedom = _summed(_known(messages.var) / _known(messages.r_var), solution)
+    return (freedom > _CROWDED * count) & ~_ended(solution, Status.DIVERGED)
 
 
 def _audited_if(flag: Any, request: Request, solution: Solution) -> Solution:
@@ -119,7 +119,9 @@ def _robust(request: Request, settings: Settings, enabled: Array | None = None) 
     def last_resort() -> Solution:
         entrywise = attempt(VAMP(exact_variances=True), request, settings, wanting)
         no_worse = _known(entrywise.status) <= _known(pooled.status)
-        claimed, before = (_summed(_known(v.var), v) for v in (entrywise, pooled))
+        claimed, before = (
+            _summed(_known(v.checkpoint.messages.var), v) for v in (entrywise, pooled)
+        )
         overfits = crowded & (_OVERFIT * claimed < before)
         return replace_if(wanting & no_worse & ~overfits, lambda: entrywise, pooled)
 
