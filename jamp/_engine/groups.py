@@ -50,11 +50,13 @@ def _grouped(advance: Advance, is_running: Any, start: Any, *, size: int) -> Any
             batched[1],
         )
 
-        def next_group(width: int, few: int, batch: Any, _: None) -> tuple[Any, None]:
-            runs = batch[0]
+        def queue(runs: Any) -> Array:
+            """Lanes that have come equally far go together, the least advanced first."""
             running = jax.vmap(lambda own, run: closed(own)[1](run), (axes, 0))(leaves, runs)
-            # Lanes that have come equally far go together, the least advanced first.
-            group = jnp.argsort(jnp.where(running, runs.steps, jnp.iinfo(jnp.int32).max))[:width]
+            return jnp.argsort(jnp.where(running, runs.steps, jnp.iinfo(jnp.int32).max))
+
+        def next_group(width: int, few: int, batch: Any, group: Array | None) -> tuple[Any, None]:
+            group = queue(batch[0])[:width] if group is None else group
             own = [
                 v if k is None else jnp.asarray(v)[group] for v, k in zip(leaves, axes, strict=True)
             ]
@@ -71,8 +73,10 @@ def _grouped(advance: Advance, is_running: Any, start: Any, *, size: int) -> Any
         else:
             batch = start, _repeated(start.history, jax.eval_shape(everyone)[1])
             for width, few, rounds in _plan(lanes, size):
+                # Groups that leave no lane behind are all known at once.
+                groups = None if few else jnp.resize(queue(batch[0]), (rounds, width))
                 advance_group = functools.partial(next_group, width, few)
-                batch, _ = jax.lax.scan(advance_group, batch, length=rounds)
+                batch, _ = jax.lax.scan(advance_group, batch, groups, length=rounds)
         return batch, jax.tree.map(lambda _: True, batch)
 
     mapped = jax.custom_batching.custom_vmap(lambda leaves, run: one_lane(leaves, run))

@@ -6,7 +6,6 @@ from typing import Any, ParamSpec, TypeVar
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import NamedSharding, PartitionSpec, auto_axes, get_abstract_mesh
@@ -30,13 +29,11 @@ def at_full_precision(product: Callable[..., jax.Array], a: jax.Array, b: jax.Ar
     return jax.lax.platform_dependent(a, b, cpu=product, default=exact)
 
 
-def svd(matrix: jax.Array) -> Any:
-    """`jnp.linalg.svd`, without derivatives."""
-    matrix = jax.lax.stop_gradient(matrix)
+def safe_to_batch(with_svd: Callable[..., T]) -> Callable[..., T]:
+    """jaxlib 0.10 deadlocks if a batch of SVDs runs on as many CPU devices as there are cores."""
     if jax.default_backend() != "cpu" or on_one_cpu():
-        return jnp.linalg.svd(matrix)
-    # jaxlib 0.10 deadlocks if a batch of these runs on as many CPU devices as there are cores.
-    return jax.custom_batching.sequential_vmap(lambda one: jnp.linalg.svd(one))(matrix)
+        return with_svd
+    return jax.custom_batching.sequential_vmap(with_svd)
 
 
 def _meshes(tree: Any) -> list[Any]:

@@ -10,7 +10,7 @@ from jax import Array
 
 from jamp._numerics.arrays import energy, inner, matmul, ratio, resolution, safe_sqrt, times
 from jamp._numerics.batching import any_lane, select
-from jamp._numerics.devices import svd
+from jamp._numerics.devices import safe_to_batch
 
 Product = Callable[[Array], Array]
 
@@ -119,7 +119,11 @@ def gauss_rule(forward: Product, adjoint: Product, probe: Array, steps: int) -> 
     v, norm = _unit(probe)
     u = jnp.zeros_like(jax.eval_shape(forward, v))
     _, (alpha, beta) = jax.lax.scan(step, (u, v, 0 * norm, jnp.sign(norm)), length=steps)
-    _, singular_values, right = svd(jnp.diag(alpha) + jnp.diag(beta[:-1], 1))
+    return safe_to_batch(_rule_of_bidiagonal)(*jax.lax.stop_gradient((alpha, beta)))
+
+
+def _rule_of_bidiagonal(alpha: Array, beta: Array) -> tuple[Array, Array]:
+    _, singular_values, right = jnp.linalg.svd(jnp.diag(alpha) + jnp.diag(beta[:-1], 1))
     return singular_values**2, right[:, 0] ** 2
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jamp._numerics.arrays import abs2, complex_dtype, matmul, ratio, times
-from jamp._numerics.devices import compiled, svd
+from jamp._numerics.devices import compiled, safe_to_batch
 from jamp._numerics.krylov import Product, solve_hermitian
 from jamp.operators._base import Operator, Wrapper
 from jamp.operators._matrices import as_operator
@@ -23,7 +23,7 @@ def diagonalise(A: Operator, dtype: Any) -> tuple[Array, Array]:
     tall = matrix.conj().T if A.is_wide else matrix
     # The vectors have no derivative where singular values repeat, and nothing needs one.
     triangle = jnp.linalg.qr(jax.lax.stop_gradient(tall), mode="r")
-    vectors = svd(triangle)[2].conj().T
+    vectors = safe_to_batch(lambda v: jnp.linalg.svd(v)[2])(triangle).conj().T
     return vectors, jnp.sum(abs2(matmul(tall, vectors)), axis=0)
 
 

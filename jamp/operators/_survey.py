@@ -167,15 +167,12 @@ def column_scales(A: Operator, dtype: Any) -> Array:
     if count == 0 or A.has_flat_entries:
         return safe_sqrt(column_energies(A, Split.none(A, dtype)))
 
-    def power_step(directions: Array, _: None) -> tuple[Array, Split]:
-        split = Split.along(A, jax.vmap(A.forward)(directions))
-        directions = orthonormalise(split.right)
-        return directions, split
+    def power_step(_: int, state: tuple[Array, Split]) -> tuple[Array, Split]:
+        split = Split.along(A, jax.vmap(A.forward)(state[0]))
+        return orthonormalise(split.right), split
 
-    directions, splits = jax.lax.scan(
-        power_step, setup_probes(1, count, A.input_shape, dtype), length=2
-    )
-    split = jax.tree.map(lambda v: v[-1], splits)
+    start = setup_probes(1, count, A.input_shape, dtype), Split.none(A, dtype, count)
+    directions, split = jax.lax.fori_loop(0, 2, power_step, start)
     bulk = column_energies(A, split)
     whole = bulk + jnp.sum(abs2(split.right), axis=0)
     leverage = jnp.sum(abs2(directions), axis=0)
