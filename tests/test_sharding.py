@@ -117,6 +117,8 @@ def test_training_shards_by_example(on_four):
 
 def as_one_of_two(address, rank):
     """Each process holds half of the rows, and never sees the rest."""
+    # That service catches SIGTERM, so the pool could not end this process and would wait for ever.
+    jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address)
     sharding = NamedSharding(jax.make_mesh((2,), ("devices",)), ROWS)
     own = (np.array_split(v, 2)[rank] for v in problem("iid"))
