@@ -10,10 +10,12 @@ from jamp import (
     operators,
     plot,
     priors,
+    solvers,
     testing,
 )
 from jamp._engine import ConvergenceWarning, PerStep, SolveError, Status
-from jamp._parameters import Learn
+from jamp._parameters import Learn, parameter
+from jamp._solve import Solution, solve
 from jamp.bilinear import BiGAMP, Calibration, Factorization, calibrate, factorize
 from jamp.evolution import Evolution, state_evolution, threshold
 from jamp.solvers import (
@@ -25,10 +27,11 @@ from jamp.solvers import (
     RED,
     VAMP,
     DiffPIR,
+    Estimate,
+    Problem,
     ProximalGradient,
     RelaxedBP,
-    Solution,
-    solve,
+    Solver,
 )
 
 __all__ = [
@@ -43,14 +46,17 @@ __all__ = [
     "Calibration",
     "ConvergenceWarning",
     "DiffPIR",
+    "Estimate",
     "Evolution",
     "Factorization",
     "Learn",
     "PerStep",
+    "Problem",
     "ProximalGradient",
     "RelaxedBP",
     "Solution",
     "SolveError",
+    "Solver",
     "Status",
     "ambiguity",
     "calibrate",
@@ -61,9 +67,11 @@ __all__ = [
     "learn",
     "likelihoods",
     "operators",
+    "parameter",
     "plot",
     "priors",
     "solve",
+    "solvers",
     "state_evolution",
     "testing",
     "threshold",

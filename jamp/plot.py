@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jamp._solve import History, Solution
 from jamp.evolution import Evolution
-from jamp.solvers import Solution
-from jamp.solvers._solution import History
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from jamp import PerStep, Status
-from jamp._engine import Solver, run
+from jamp._engine import Iteration, run
 
 
-class Geometric(Solver):
+class Geometric(Iteration):
     factor: object
 
     def init(self, problem):

@@ -80,7 +80,9 @@ def test_lowers_for_accelerators(case):
 
 def test_every_solver_is_among_them():
     members = {name: getattr(jamp, name) for name in jamp.__all__}
-    solvers = {k for k, v in members.items() if isinstance(v, type) and hasattr(v, "step")}
+    solvers = {
+        k for k, v in members.items() if isinstance(v, type) and issubclass(v, jamp.Solver)
+    } - {"Solver"}
     assert len(solvers) > 10
     assert solvers <= set(PROGRAMS)
 

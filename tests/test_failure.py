@@ -11,7 +11,8 @@ import pytest
 import jamp
 from bench import families
 from jamp import priors
-from jamp.solvers import _attempt, _default
+from jamp._solve import attempt as _attempt
+from jamp._solve import auto as _default
 from tests.problems import M, N, distance, draw, normal, sparse
 
 

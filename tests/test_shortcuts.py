@@ -10,10 +10,10 @@ import jamp
 from bench.families import gap_db
 from jamp import likelihoods, operators, priors
 from jamp._numerics.arrays import total
+from jamp.operators import _rounded
 from jamp.operators._gram import for_conjugate_gradients
-from jamp.operators._survey import Split, column_energies
+from jamp.operators._properties import Split, column_energies
 from jamp.operators._views import Weighted
-from jamp.solvers import _rounded
 from tests.problems import distance, draw, ridge, sparse, true_model
 
 pytestmark = pytest.mark.small

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
-from jamp._engine.scan import Run, Solver, run
+from jamp._engine.scan import Iteration, Run, run
 from jamp._engine.status import Status
 from jamp._numerics.arrays import energy, from_real_parts, inner, ratio, real_parts, total
 from jamp._numerics.batching import constant, select
@@ -24,13 +24,13 @@ _SWING = 0.6
 _SETTLING = 4  # steps in which a change may still be on its way through the state
 
 
-def differentiated(solver: Solver, problem: Any, start: Any, end: Run, tol: Array) -> Run:
+def differentiated(iteration: Iteration, problem: Any, start: Any, end: Run, tol: Array) -> Run:
     """`end`, a run from `start` that carries no derivatives, with those of its fixed point."""
     # A run that failed or never began has none, and a step from its end could poison a batch's.
     failed = (end.status >= int(Status.DIVERGED)) | (end.steps == 0)
     state = select(failed, constant(start), end.state)
-    has_arrived = solver.residual(problem, state) < _FAR
-    solver, varies = solver.at_rest(state)
+    has_arrived = iteration.residual(problem, state) < _FAR
+    iteration, varies = iteration.fixed_point_map(state)
     point, rest = eqx.partition(state, varies)
     flat, unflatten = ravel_pytree(jax.tree.map(real_parts, point))
     scale = ravel_pytree(jax.tree.map(lambda v: _scale(real_parts(v)), point))[0]
@@ -42,7 +42,7 @@ def differentiated(solver: Solver, problem: Any, start: Any, end: Run, tol: Arra
         return eqx.combine(values, rest)
 
     def displacement(offset: Array) -> Array:
-        stepped = eqx.filter(solver.step(problem, moved(offset)), varies)
+        stepped = eqx.filter(iteration.step(problem, moved(offset)), varies)
         return offset + (flat - ravel_pytree(jax.tree.map(real_parts, stepped))[0]) / scale
 
     eps = jnp.finfo(tol.dtype).eps
@@ -76,7 +76,7 @@ class _Iterate(NamedTuple):
     stalls: Array  # steps that set no record, at a residual that rounding may explain
 
 
-class _Relaxation(Solver):
+class _Relaxation(Iteration):
     """Solves product(v) = rhs by the linearised steps, which contract as the solver's did. They
     are shortened if they swing or grow."""
 
@@ -114,7 +114,9 @@ def _solve(
     """NaN if it fails, as it does at a point that no damping would make stable."""
     rhs = jnp.where(is_void, 0, rhs)
     unit = jnp.max(jnp.abs(rhs))  # cotangents come in any units
-    rhs, solver = ratio(rhs, unit), _Relaxation(product)
-    end = run(solver, rhs, solver.init(rhs), steps=_MAX_STEPS, tol=tol, record=lambda _: ())
-    is_solved = (end.status != int(Status.DIVERGED)) & (solver.residual(rhs, end.state) < _FAILED)
+    rhs, iteration = ratio(rhs, unit), _Relaxation(product)
+    end = run(iteration, rhs, iteration.init(rhs), steps=_MAX_STEPS, tol=tol)
+    is_solved = (end.status != int(Status.DIVERGED)) & (
+        iteration.residual(rhs, end.state) < _FAILED
+    )
     return jnp.where((is_solved & has_arrived) | (unit == 0), unit, jnp.nan) * end.state.solution

@@ -4,12 +4,13 @@ import abc
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
 
 from jamp._engine.groups import in_groups
 from jamp._engine.per_step import at_step
@@ -17,31 +18,31 @@ from jamp._engine.progress import ProgressBar
 from jamp._engine.status import Status
 from jamp._numerics.batching import any_lane, select, sum_lanes
 from jamp._numerics.devices import on_one_cpu
+from jamp._numerics.types import Flag, Scalar
+
+Problem = TypeVar("Problem")
+State = TypeVar("State")
 
 _ONE_BLOCK = 50
 
 
-class Solver(eqx.Module):
-    """An algorithm: `init` and `step`, both pure, and two measures of how a run is going."""
+class Iteration(eqx.Module, Generic[Problem, State]):
+    """What the engine repeats: a pure `step`, and two measures of how a run is going."""
 
     @abc.abstractmethod
-    def init(self, problem: Any) -> Any:
-        """The state before the first step."""
-
-    @abc.abstractmethod
-    def step(self, problem: Any, state: Any) -> Any:
+    def step(self, problem: Problem, state: State) -> State:
         """The next state."""
 
-    @abc.abstractmethod
-    def residual(self, problem: Any, state: Any) -> Array:
+    def residual(self, problem: Problem, state: State) -> Scalar:
         """How far `state` is from a fixed point. The run stops once this is under `tol`."""
+        return jnp.ones(())
 
-    @abc.abstractmethod
-    def is_sound(self, problem: Any, state: Any) -> Array:
+    def is_sound(self, problem: Problem, state: State) -> Flag:
         """False once the run has blown up, which can happen before anything overflows."""
+        return jnp.array(True)
 
-    def at_rest(self, state: Any) -> tuple["Solver", Any]:
-        """For implicit gradients: a solver whose step near the fixed point `state` makes no
+    def fixed_point_map(self, state: State) -> tuple[Self, PyTree]:
+        """For implicit gradients: an iteration whose step near the fixed point `state` makes no
         choices, and a filter for the leaves of the state that are variables of that step."""
         return self, eqx.is_inexact_array
 
@@ -71,13 +72,13 @@ class Run(NamedTuple):
 
 
 def run(
-    solver: Solver,
-    problem: Any,
-    state: Any,
+    iteration: Iteration[Problem, State],
+    problem: Problem,
+    state: State,
     *,
     steps: int,
     tol: Array | float,
-    record: Callable[[Any], Any],
+    record: Callable[[State], PyTree] = lambda _: (),
     enabled: Array | bool = True,
     progress: bool = False,
     lanes: int | None = None,
@@ -102,10 +103,10 @@ def run(
         return is_running(now) & (now.steps <= last)
 
     def take_step(now: Run, index: Array) -> tuple[Run, Any]:
-        this_solver, this_problem = at_step((solver, problem), index)
-        new = this_solver.step(this_problem, now.state)
-        sound = this_solver.is_sound(this_problem, new)
-        settled = this_solver.residual(this_problem, new) < tol
+        this_iteration, this_problem = at_step((iteration, problem), index)
+        new = this_iteration.step(this_problem, now.state)
+        sound = this_iteration.is_sound(this_problem, new)
+        settled = this_iteration.residual(this_problem, new) < tol
         status = jnp.where(settled, int(Status.CONVERGED), int(Status.MAX_STEPS))
         status = jnp.where(sound, status, int(Status.DIVERGED)).astype(now.status.dtype)
         due = is_due(now, index)
@@ -116,7 +117,7 @@ def run(
         return Run(state, jnp.where(due, status, now.status), count, entry), entry
 
     def skip_step(now: Run, index: Array) -> tuple[Run, Any]:
-        return now._replace(state=_touching(now.state, (solver, problem))), now.history
+        return now._replace(state=_touching(now.state, (iteration, problem))), now.history
 
     def skip_block(now: Run, first: Array) -> tuple[Run, Any]:
         now, entry = skip_step(now, first)

@@ -30,8 +30,9 @@ _MESSAGES = {
         "raise its strength, or use a denoiser that does not expand differences."
     ),
     Status.UNRELIABLE: (
-        "A does not mix the entries of x as the solver assumes, so x may be far off and var too "
-        "small. If you chose a solver, leave it out. Otherwise try "
+        "x may be far off and var too small. Either A x fits y far worse than 0 does: check the "
+        "denoiser, and the units of any given parameters. Or A does not mix the entries of x as "
+        "the solver assumes: if you chose a solver, leave it out, and otherwise try "
         "jamp.VAMP(exact_variances=True), or take more measurements."
     ),
     Status.DIVERGED: (

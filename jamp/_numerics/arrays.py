@@ -3,20 +3,21 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
 from jamp._numerics.devices import at_full_precision, on_one_cpu
 
 Shape = tuple[int, ...]
-T = TypeVar("T")
 
-_HUGE = 2**19  # entries
+_TINY, _SMALL, _HUGE = 32, 2**13, 2**19  # entries
 
 
 def abs2(x: Array) -> Array:
@@ -37,19 +38,46 @@ def total(x: Array) -> Array:
     """The sum of x as a product, which XLA's CPU backend batches twice as fast as a sum."""
     x = x.ravel()
     if x.size > _HUGE and on_one_cpu():  # a product stores its terms, so first make them fewer
-        *slabs, rest = (x[i] for i in _slabs(x.size, 4))
-        x = functools.reduce(jnp.add, slabs)
-        return matmul(x, jnp.ones(x.size, x.dtype)) + jnp.sum(rest)
+        return _sum_in_slabs(lambda rows: x[rows], x.size, 4)
+    if _TINY < x.size <= _SMALL and on_one_cpu():  # XLA would make a single row two reductions
+        return _sum_in_halves(x)
     return matmul(x, jnp.ones(x.size, x.dtype))
 
 
-def _slabs(length: int, count: int) -> list[slice]:
-    """`count` equal runs of indices, and then the few that are left."""
+def totals(*terms: Array) -> tuple[Array, ...]:
+    """The sums of real arrays of one size. Small ones share a product, which compiles to one
+    kernel where each sum would take three."""
+    if terms[0].size > _SMALL:
+        return tuple(map(total, terms))
+    rows = jnp.stack([term.ravel() for term in terms])
+    return tuple(matmul(rows, jnp.ones(rows.shape[1], rows.dtype)))
+
+
+@jax.jit
+def packed(scalars: Sequence[Array]) -> Array:
+    """`jnp.stack` in one kernel. Past eight, XLA gives each operand of a stack its own."""
+    index, vector = jnp.arange(len(scalars)), jnp.zeros(len(scalars), scalars[0].dtype)
+    for k, scalar in enumerate(scalars):
+        vector = jnp.where(index == k, scalar, vector)
+    return vector
+
+
+@jax.jit
+def _sum_in_halves(x: Array) -> Array:
+    halves = jnp.pad(x, (0, x.size % 2)).reshape(2, -1)
+    return fold(jnp.add, matmul(halves, jnp.ones(halves.shape[1], x.dtype)))
+
+
+def _sum_in_slabs(terms: Callable[[slice], Array], length: int, count: int) -> Array:
+    """The sum of `terms` along their first axis. `count` equal slabs add up in one fused pass,
+    where a reduction would first store them all."""
     edges = [k * (length // count) for k in range(count + 1)]
-    return list(itertools.starmap(slice, itertools.pairwise([*edges, length])))
+    *slabs, rest = (terms(slice(*ends)) for ends in itertools.pairwise([*edges, length]))
+    sums = fold(jnp.add, slabs)
+    return matmul(jnp.ones(len(sums), sums.dtype), sums) + jnp.sum(rest, axis=0)
 
 
-def fold(join: Callable[[Array, Array], Array], terms: Array) -> Array:
+def fold(join: Callable[[Array, Array], Array], terms: Iterable[Array]) -> Array:
     """Reduce over a short first axis as a chain, which fuses where a reduction would not."""
     return functools.reduce(join, terms)
 
@@ -66,6 +94,11 @@ def energy(x: Array) -> Array:
 def inner(a: Array, b: Array) -> Array:
     """The real inner product."""
     return total((a.conj() * b).real)
+
+
+def all_finite(tree: PyTree) -> Array:
+    flags = (jnp.all(jnp.isfinite(leaf)) for leaf in jax.tree.leaves(tree))
+    return functools.reduce(jnp.logical_and, flags, jnp.array(True))
 
 
 def real_dtype(dtype: Any) -> np.dtype:
@@ -86,9 +119,13 @@ def times(weight: Any, x: Array) -> Array:
     return jnp.asarray(weight).astype(x.dtype) * x
 
 
-def blend(old: T, new: T, share: Any) -> T:
-    """The pytree that is `share` of the way from `old` to `new`."""
-    return jax.tree.map(lambda a, b: times(1 - share, a) + times(share, b), old, new)
+def rescale(value: ArrayLike, factor: Array, units: int) -> Array:
+    """value * factor**units, at the precision of `factor`, whose square may be out of range."""
+    dtype = complex_dtype(factor.dtype) if jnp.iscomplexobj(value) else factor.dtype
+    value = jnp.asarray(value, dtype)
+    for _ in range(abs(units)):
+        value = times(factor if units > 0 else 1 / factor, value)
+    return value
 
 
 def ratio(top: Array, bottom: Array, otherwise: Any = 0.0) -> Array:
@@ -113,13 +150,8 @@ def matmul(a: Array, b: Array) -> Array:
 
 
 def sum_rows(term: Callable[[Array, Array], Array], weights: Array, matrix: Array) -> Array:
-    """The sum of term(weights[i], matrix[i]) over the rows of a large matrix, on one CPU.
-
-    Slabs of rows add up in one fused pass, where a reduction would first store its terms.
-    """
-    *slabs, rest = (term(weights[i, None], matrix[i]) for i in _slabs(len(matrix), 32))
-    sums = functools.reduce(jnp.add, slabs)
-    return matmul(jnp.ones(len(sums), sums.dtype), sums) + jnp.sum(rest, axis=0)
+    """The sum of term(weights[i], matrix[i]) over the rows of a large matrix, on one CPU."""
+    return _sum_in_slabs(lambda rows: term(weights[rows, None], matrix[rows]), len(matrix), 32)
 
 
 def sum_to(x: Array, shape: Shape) -> Array:

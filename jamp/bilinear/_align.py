@@ -31,12 +31,12 @@ def aligned(left: Factor, right: Factor, active: Array) -> tuple[Factor, Factor]
     left = left._replace(
         mean=matmul(left.mean, back),
         var=matmul(left.var, abs2(back)),
-        anchor=matmul(left.anchor, back),
+        mean_bar=matmul(left.mean_bar, back),
     )
     mean, var = matmul(into, right.mean), matmul(abs2(into), right.var)
     floor = jnp.maximum(_DORMANT * jnp.median(right.r_var[0]), resolution(var.dtype))
     powers = jnp.maximum(jnp.mean(abs2(mean) + var, 1, keepdims=True), floor)
-    return left, Factor(mean, var, matmul(into, right.anchor), right.r_var, {"var": powers})
+    return left, Factor(mean, var, matmul(into, right.mean_bar), right.r_var, {"var": powers})
 
 
 def reseeded(left: Array, active: Array) -> Array:

@@ -1,21 +1,18 @@
 """Bilinear generalised approximate message passing."""
 
-from typing import Any
-
-import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._engine import Solver
-from jamp._numerics.arrays import abs2, blend, ratio, resolution, times
-from jamp._numerics.batching import constant, select
-from jamp._parameters import Values, rescale_values
+from jamp._numerics.arrays import abs2, resolution, times
+from jamp._numerics.batching import constant, replace_if
+from jamp._numerics.messages import UNINFORMED, damp, variance_of
+from jamp._numerics.types import Count, LikeZ, RealLikeZ, Scalar
+from jamp._parameters import FRACTION, Option, Values, rescale_values
 from jamp.bilinear._align import aligned, reseeded
 from jamp.bilinear._problem import Bilinear, Model
-from jamp.bilinear._start import Start, random_start
-from jamp.bilinear._state import ALIGN_EVERY, Factor, Pace, State
-from jamp.solvers._messages import UNINFORMED, as_damping
+from jamp.bilinear._start import Start
+from jamp.bilinear._state import ALIGN_EVERY, BiGAMPState, Factor
+from jamp.solvers._base import Solver
 
 _STEPS_BEFORE_EM = 20
 _ANNEALING_STEPS = 1000
@@ -23,13 +20,14 @@ _MOST_POWER = 300.0
 _HOT, _COOL = 0.3, 0.01  # over the contrast of the data
 
 
-class BiGAMP(Solver):
-    """Y ~ likelihood(A B), with a variance for each entry of both factors. `factorize` runs it.
+class BiGAMP(Solver[None, BiGAMPState]):
+    """Bilinear GAMP: Y ~ likelihood(A B), with both factors unknown. `factorize` runs it.
 
-        o = |A|^2 var_B + var_A |B|^2,   p = A B - o s,   s = score of Y given N(p, o + var_A var_B)
-        1 / r_var = |A|^2^T s_var,       r = B (1 - r_var var_A^T s_var) + r_var A^H s
+        onsager = |A|^2 B_var + A_var |B|^2,    p_var = onsager + A_var B_var
+        p = A B - onsager s,                    s = g_out(p, p_var)
+        r_var = 1 / (|A|^2^T s_var),            r = B (1 - r_var A_var^T s_var) + r_var A^H s
 
-    B = denoise(r, r_var), and likewise A. EM refits what is learned after each step. `damping` in
+    B = g_in(r, r_var), and likewise A. EM refits what is learned after each step. `damping` in
     (0, 1] is the weight of each new message; None adapts it and takes back bad steps.
     Parker, Schniter and Cevher, Bilinear generalized approximate message passing, 2014.
 
@@ -39,96 +37,93 @@ class BiGAMP(Solver):
     6.0
     """
 
-    damping: Any = eqx.field(default=None, converter=as_damping)
+    damping: Option = FRACTION.option("damping")
 
-    def init(self, problem: Bilinear, start: Start | None = None) -> State:
-        left, right, learned = random_start(problem, jax.random.key(0)) if start is None else start
+    def prepare(self, problem: object) -> None:
+        raise TypeError("solver must be one such as jamp.GAMP(); BiGAMP is for jamp.factorize")
 
+    def init(self, problem: Bilinear, cache: None, start: Start) -> BiGAMPState:  # type: ignore[override]
         def factor(mean: Array, var: Array, active: Array, learned: Values) -> Factor:
             mean = times(active, mean)
             return Factor(mean, active * var, mean, jnp.full_like(var, UNINFORMED), learned)
 
-        a = factor(*left, problem.active[None], learned[0])
-        b = factor(*right, problem.active[:, None], learned[1])
-        z = problem.entries.product(a.mean, b.mean)
-        return State(a, b, z, 0 * z, 0 * z.real, learned[2], 0 * problem.count, Pace.start(z))
-
-    def step(self, problem: Bilinear, old: State) -> State:
-        entries, (A, B), pace = problem.entries, old[:2], old.pace
-        if self.damping is not None:
-            pace = pace._replace(damping=jnp.asarray(self.damping, pace.damping.dtype))
-        damping, likelihood = pace.damping, problem.likelihood.at(old.learned)
-
-        onsager = entries.product(
-            jnp.hstack([abs2(A.mean), A.var]), jnp.vstack([B.var, abs2(B.mean)])
+        A = factor(*start.left, problem.active[None], start.learned[0])
+        B = factor(*start.right, problem.active[:, None], start.learned[1])
+        z, one = problem.entries.product(A.mean, B.mean), jnp.ones_like(problem.count)
+        return BiGAMPState(
+            A, B, z, 0 * z, 0 * z.real, start.learned[2], one, one, jnp.array(True), jnp.int32(0)
         )
-        p = old.z - times(onsager, old.s)
-        p_var = onsager + entries.product(A.var, B.var) + _heat(problem, pace.steps)
-        p_var = jnp.maximum(p_var, resolution(p_var.dtype))
-        s, s_var = problem.observe(likelihood, p, p_var)
-        s = blend(old.s, s, damping)
-        s_var = blend(old.s_var, s_var, jnp.where(pace.steps == 0, 1, damping))
 
-        a, b = blend(A.anchor, A.mean, damping), blend(B.anchor, B.mean, damping)
-        a = reseeded(a, problem.active) if problem.is_free else a
-        tuning = jnp.where(pace.steps >= _STEPS_BEFORE_EM, damping, 0)
-        left = _denoised(
+    def step(  # type: ignore[override]
+        self, problem: Bilinear, cache: None, state: BiGAMPState, damping: Scalar
+    ) -> BiGAMPState:
+        entries, A, B, t = problem.entries, state.left, state.right, state.t
+        likelihood = problem.likelihood.at(state.learned)
+
+        # Output steps, and damping.
+        p, p_var = output_linear_step(problem, state)
+        s, s_var = problem.g_out(likelihood, p, p_var)
+        s, s_var = (
+            damp(state.s, s, damping),
+            damp(state.s_var, s_var, jnp.where(t == 0, 1, damping)),
+        )
+        A_bar, B_bar = damp((A.mean_bar, B.mean_bar), (A.mean, B.mean), damping)
+        A_bar = reseeded(A_bar, problem.active) if problem.is_free else A_bar
+
+        # Input steps, each with the EM update of its prior.
+        em_damping = jnp.where(t >= _STEPS_BEFORE_EM, damping, 0)
+        left = _input_steps(
             problem.left.at(A.learned),
-            A._replace(anchor=a),
-            entries.times(s, b.conj()),
-            jnp.split(entries.times(s_var, jnp.vstack([abs2(b), B.var])), 2, axis=1),
+            A._replace(mean_bar=A_bar),
+            entries.times(s, B_bar.conj()),
+            jnp.split(entries.times(s_var, jnp.vstack([abs2(B_bar), B.var])), 2, axis=1),
             problem.active[None],
-            tuning,
+            em_damping,
         )
-        right = _denoised(
+        right = _input_steps(
             problem.right.at(B.learned),
-            B._replace(anchor=b),
-            entries.transposed_times(s, a.conj()),
-            jnp.split(entries.transposed_times(s_var, jnp.hstack([abs2(a), A.var])), 2, axis=0),
+            B._replace(mean_bar=B_bar),
+            entries.transposed_times(s, A_bar.conj()),
+            jnp.split(entries.transposed_times(s_var, jnp.hstack([abs2(A_bar), A.var])), 2, axis=0),
             problem.active[:, None],
-            tuning,
+            em_damping,
         )
-        is_annealing = problem.anneals & (pace.steps < _ANNEALING_STEPS)
-        learned = problem.refitted(likelihood, old.learned, p, p_var)
-        learned = blend(old.learned, learned, jnp.where(is_annealing, 0, tuning))
-
-        z, evidence = entries.product(left.mean, right.mean), problem.evidence(likelihood, p, p_var)
+        learned = problem.update_likelihood(likelihood, state.learned, p, p_var)
+        is_annealing = problem.anneals & (t < _ANNEALING_STEPS)
+        learned = damp(state.learned, learned, jnp.where(is_annealing, 0, em_damping))
+        z, error = entries.product(left.mean, right.mean), constant(problem.mean(p_var))
         left, right = _curbed(problem, left, right, z, damping)
-        new = State(left, right, z, s, s_var, learned, evidence, pace)
-        return self._paced(problem, old, new, constant(problem.mean(p_var)))
 
-    def _paced(self, problem: Bilinear, old: State, new: State, error: Array) -> State:
-        """`new` with its next step size and perhaps aligned; or `old`, to try a shorter step."""
-        pace, count = constant(new.pace), problem.count
-        move = constant(times(1 / pace.damping, jnp.where(problem.entries.seen, new.z - old.z, 0)))
-        before, now = (jnp.sum(abs2(v.right.mean), 1) for v in (old, new))
-        is_busy = jnp.any(now > (1 + 0.05 * pace.damping) * before)  # a component is emerging
-        is_busy |= pace.steps < _STEPS_BEFORE_EM + 10 + problem.anneals * (_ANNEALING_STEPS + 100)
-        misfit = constant(problem.mean(abs2(ratio(new.s, problem.mean(new.s_var)))))
-        after = pace.after(move, error, misfit, count, is_busy)
-        is_enough = error + misfit < problem.enough * problem.contrast
-        new = new._replace(pace=after._replace(residual=jnp.where(is_enough, 0, after.residual)))
-        if problem.is_free:
-            # Aligning disturbs the run, so it happens only while that has far to go.
-            is_due = (pace.steps < 4 * ALIGN_EVERY) | (error < 0.8 * pace.aligned_error)
-            is_due &= (pace.steps + 1) % ALIGN_EVERY == 0
-            left, right = aligned(new.left, new.right, problem.active)
-            turned = new._replace(
-                left=left, right=right, pace=new.pace._replace(aligned_error=error)
-            )
-            new = select(is_due, turned, new)
-        if self.damping is not None:
-            return new
-        return select(pace.is_jump(move, error, count), old._replace(pace=pace.retry()), new)
+        before, now = (jnp.sum(abs2(factor.mean), 1) for factor in (B, right))
+        in_transit = jnp.any(now > (1 + 0.05 * damping) * before)  # a component is emerging
+        in_transit |= t < _STEPS_BEFORE_EM + 10 + problem.anneals * (_ANNEALING_STEPS + 100)
+        aligned_error = state.aligned_error
+        if (
+            problem.is_free
+        ):  # aligning disturbs the run, so it happens only while that has far to go
+            is_due = (t < 4 * ALIGN_EVERY) | (error < 0.8 * aligned_error)
+            is_due &= (t + 1) % ALIGN_EVERY == 0
+            factors = left, right
+            left, right = replace_if(is_due, lambda: aligned(*factors, problem.active), factors)
+            aligned_error = jnp.where(is_due, error, aligned_error)
+        return BiGAMPState(
+            left, right, z, s, s_var, learned, error, aligned_error, in_transit, t + 1
+        )
 
-    def residual(self, problem: Bilinear, state: State) -> Array:
-        return state.pace.residual
-
-    def is_sound(self, problem: Bilinear, state: State) -> Array:
-        return problem.mean(abs2(state.z)) < 1e8
+    def estimate(self, state: BiGAMPState) -> BiGAMPState:  # type: ignore[override]
+        """Its controller reads the whole state."""
+        return state
 
 
-def _heat(problem: Bilinear, steps: Array) -> Array | float:
+def output_linear_step(problem: Bilinear, state: BiGAMPState) -> tuple[LikeZ, RealLikeZ]:
+    """p and p_var: each entry of the product, as the other entries predict it."""
+    A, B, product = state.left, state.right, problem.entries.product
+    onsager = product(jnp.hstack([abs2(A.mean), A.var]), jnp.vstack([B.var, abs2(B.mean)]))
+    p_var = onsager + product(A.var, B.var) + _heat(problem, state.t)
+    return state.z - times(onsager, state.s), jnp.maximum(p_var, resolution(p_var.dtype))
+
+
+def _heat(problem: Bilinear, steps: Count) -> Scalar | float:
     """Noise that is added for a while. Where the priors must find a basis, EM alone would stop at
     a poor one, and call the rest noise."""
     if not problem.anneals:
@@ -150,16 +145,17 @@ def _curbed(
     )
 
 
-def _denoised(
-    prior: Model, old: Factor, pull: Array, sums: list[Array], active: Array, tuning: Array
+def _input_steps(
+    prior: Model, old: Factor, back: Array, sums: list[Array], active: Array, damping: Scalar
 ) -> Factor:
-    precision, doubt = sums
-    r_var = 1 / jnp.maximum(precision, 1 / UNINFORMED)
-    r = times(jnp.clip(1 - r_var * doubt, 0, 1), old.anchor) + times(r_var, pull)
-    mean, var = prior.denoised(r, r_var)
-    fitted = old.learned and prior.law.em_update(*prior.seen(r, r_var), tuple(old.learned))
+    """`back` is A^H s, and `sums` are |A|^2^T s_var and A_var^T s_var; or the same for B."""
+    precision, onsager = sums
+    r_var = variance_of(precision)
+    r = times(jnp.clip(1 - r_var * onsager, 0, 1), old.mean_bar) + times(r_var, back)
+    mean, var = prior.g_in(r, r_var)
+    fitted = old.learned and prior.law.em_update(*prior.for_law(r, r_var), tuple(old.learned))
     # The data say nothing of a component that has faded, so its fitted variance is wild.
     variances = [name for name in fitted if prior.law.spec(name).units == 2]
     fitted = fitted | {name: jnp.minimum(fitted[name], 2 * old.learned[name]) for name in variances}
-    learned = blend(old.learned, fitted, tuning)
-    return Factor(times(active, mean), active * var, old.anchor, r_var, learned)
+    learned = damp(old.learned, fitted, damping)
+    return Factor(times(active, mean), active * var, old.mean_bar, r_var, learned)

@@ -1,6 +1,6 @@
 """Blind calibration: Y = diag(gains) A X + noise."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -10,73 +10,16 @@ from jax import Array
 
 from jamp import priors
 from jamp._engine import Status
-from jamp._numerics.arrays import Shape, abs2, blend, broadcasts_to, times
+from jamp._numerics.arrays import Shape, abs2, broadcasts_to, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_floating, replaced
-from jamp._parameters import Learn, Values, rescale_values
-from jamp.layers import Belief
+from jamp._parameters import Learn, rescale_values
+from jamp._parameters.models import filled
+from jamp._solve import Solution, solve
+from jamp.bilinear._gains import Calibrating, CalibrationState
 from jamp.operators import Diagonal, as_operator
-from jamp.solvers import VAMP, Solution, solve
-from jamp.solvers._columns import check_parameter_shapes
-from jamp.solvers._messages import UNINFORMED, Messages
-from jamp.solvers._models import filled, starting_values
-from jamp.solvers._problem import Problem
-from jamp.solvers._request import Request
 
 _SPREAD = 0.25  # the first variance of the gains
-
-
-class _Gains(NamedTuple):
-    belief: Belief
-    learned: Values
-
-
-class _Calibrating(VAMP):
-    """Two factors meet in each measurement: a gain, and an entry of A X, which VAMP estimates.
-
-    Schulke, Caltagirone and Zdeborova, Blind sensor calibration using approximate message passing,
-    2015.
-    """
-
-    has_gains: ClassVar[bool] = True
-
-    prior: priors.Prior = eqx.field(kw_only=True)
-
-    def planned(self, request: Request, steps: int | None) -> "_Calibrating":
-        if request.real_x:
-            raise TypeError(
-                "calibrate cannot keep x real under a complex A or Y: use a complex prior"
-            )
-        self.prior.check(request.y.dtype)
-        check_parameter_shapes(self.prior, request.A.output_shape, ())
-        return self
-
-    def init(self, problem: Problem, start: Array | None = None) -> Messages:
-        dtype, shape, one = problem.y.dtype, problem.observed.shape, jnp.ones_like(problem.count)
-        learned = starting_values(self.prior, dtype, one, one / 2)
-        prior = filled(self.prior, learned)
-        mean, var, *_ = prior.posterior(jnp.ones(shape, dtype), 100 * one)
-        return super().init(problem, start)._replace(inner=_Gains(Belief(mean, var), learned))
-
-    def informed(self, problem: Problem, state: Messages) -> Problem:
-        return replaced(problem, gains=state.inner.belief)
-
-    def denoised(self, problem: Problem, old: Messages, new: Messages, damping: Array) -> Messages:
-        (gains, _), learned = old.inner
-
-        def evidence(one: Problem, p: Array, p_var: Array) -> tuple[Array, Array]:
-            """The slope of a column's log evidence in each gain, and its curvature."""
-            _, _, s, s_var = replaced(one, gains=None).observe(*one.gained(p, p_var))
-            s_var = jnp.maximum(s_var, 0)
-            return p.conj() * s + times(p_var * (abs2(s) - s_var), gains), (abs2(p) + p_var) * s_var
-
-        pull, precision = (jnp.sum(v, -1) for v in problem.each_column(evidence, new.p, new.p_var))
-        var = 1 / jnp.maximum(precision, 1 / UNINFORMED)
-        seen, prior = gains + times(var, pull), filled(self.prior, learned)
-        fitted = learned and prior.em_update(seen, var, tuple(learned))
-        found = _Gains(Belief(*prior.posterior(seen, var)[:2]), fitted)
-        inner = blend(old.inner, found, damping)
-        return super().denoised(problem, old, new, damping)._replace(inner=inner)
 
 
 class Calibration(eqx.Module):
@@ -132,7 +75,7 @@ def calibrate(
         )
     unit, law = _in_units(gains, A.output_shape)
     nominal = A if gains is None else Diagonal(jnp.broadcast_to(unit, A.output_shape)) @ A
-    solution = solve(nominal, Y, prior, likelihood, _Calibrating(prior=law), key=key, **options)
+    solution = solve(nominal, Y, prior, likelihood, Calibrating(law), key=key, **options)
     is_static = _is_static(solution)
     if not is_traced(is_static) and is_static:
         raise ValueError("the snapshots in Y all show one scene, which the gains alone can explain")
@@ -140,7 +83,8 @@ def calibrate(
         is_static, jnp.maximum(solution.status, int(Status.UNRELIABLE)), solution.status
     )
 
-    belief, learned = solution.checkpoint.messages.inner
+    state = solution.checkpoint.states[CalibrationState.__name__]
+    belief, learned = jax.tree.map(lambda v: v[..., 0], (state.gains, state.learned))
     found, var = (jnp.where(jnp.isnan(solution.x).any(), jnp.nan, v) for v in belief)
     if isinstance(gains, priors.Prior):
         law = filled(gains, rescale_values(law, learned, unit.astype(var.dtype)))

@@ -13,14 +13,14 @@ from jamp._engine import ConvergenceWarning, SolveError, Status, schedule_length
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_count, as_key, replaced
 from jamp._parameters import NON_NEGATIVE
+from jamp._parameters.columns import check_parameter_shapes
 from jamp.bilinear._bigamp import BiGAMP
 from jamp.bilinear._entries import Listed, as_entries
 from jamp.bilinear._fit import Settings, fit
 from jamp.bilinear._problem import Task, make_task
 from jamp.bilinear._rank import at_chosen_rank
 from jamp.bilinear._result import Factorization
-from jamp.solvers._columns import check_parameter_shapes
-from jamp.solvers._request import as_likelihood
+from jamp.likelihoods._convert import as_likelihood
 
 DEFAULT_STEPS = 2500
 

@@ -6,15 +6,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._engine import Run, Status, run
-from jamp._numerics.arrays import abs2, times, total
+from jamp._engine import Controlled, ControlledState, Run, Status, run
+from jamp._numerics.arrays import abs2, rescale, times, total
 from jamp._numerics.devices import compiled
-from jamp._parameters import rescale
 from jamp.bilinear._align import aligned, singular_values
-from jamp.bilinear._bigamp import BiGAMP
-from jamp.bilinear._problem import Task, pose
+from jamp.bilinear._bigamp import BiGAMP, output_linear_step
+from jamp.bilinear._pace import Pace
+from jamp.bilinear._problem import Task, normalize
 from jamp.bilinear._result import Factorization
 from jamp.bilinear._start import Start, random_start
+from jamp.bilinear._state import BiGAMPState
 from jamp.layers import Belief
 
 _VOID, _RUNAWAY = 1e-3, 1e4
@@ -47,36 +48,45 @@ def fit(
     task: Task, size: int, rank: Array, settings: Settings, earlier: Start | None = None
 ) -> Fit:
     """With `rank` of `size` components; from an `earlier` fit under the default priors, if any."""
-    problem, valid = pose(task, jnp.arange(size, dtype=rank.dtype) < rank)
+    problem, valid = normalize(task, jnp.arange(size, dtype=rank.dtype) < rank)
     solver, keys = settings.solver, jax.random.split(settings.key, settings.restarts)
 
     def from_key(key: Array) -> Run:
         start = random_start(problem, key) if earlier is None else _first(earlier, size)
+        state, pace = solver.init(problem, None, start), Pace(problem, solver.damping)
         return run(
-            solver,
-            problem,
-            solver.init(problem, start),
+            Controlled(solver, pace),
+            (problem, None),
+            ControlledState(state, pace.first(state)),
             steps=settings.steps,
             tol=jnp.asarray(settings.tol, problem.active.dtype),
-            record=lambda state: state.pace.residual,
+            record=lambda now: now.control.residual,
             enabled=valid,
+        )
+
+    def evidence(state: BiGAMPState) -> Array:
+        return problem.evidence(
+            problem.likelihood.at(state.learned), *output_linear_step(problem, state)
         )
 
     if len(keys) == 1 or earlier is not None:
         end = from_key(keys[0])
     else:
         runs = jax.vmap(from_key)(keys)
-        scores = jnp.where(runs.status == int(Status.DIVERGED), -jnp.inf, runs.state.evidence)
+        scores = jnp.where(
+            runs.status == int(Status.DIVERGED), -jnp.inf, jax.vmap(evidence)(runs.state.state)
+        )
         end = jax.tree.map(lambda v: v[jnp.argmax(scores)], runs)
 
-    state, (left, right) = end.state, end.state[:2]
+    state = end.state.state
+    left, right = state.left, state.right
     # After a blow-up, a run can settle on a product of 0 in a learned noise that is far too large.
-    is_lost = (
-        bool(state.learned) & (problem.mean(state.s_var) < _VOID) & jnp.any(problem.stand_in != 0)
+    has_diverged = (
+        bool(state.learned) & (problem.mean(state.s_var) < _VOID) & jnp.any(problem.z_proxy != 0)
     )
-    is_lost |= problem.mean(abs2(state.z)) > _RUNAWAY
+    has_diverged |= problem.mean(abs2(state.z)) > _RUNAWAY
     status = jnp.where(
-        valid, jnp.where(is_lost, int(Status.DIVERGED), end.status), int(Status.INVALID_INPUT)
+        valid, jnp.where(has_diverged, int(Status.DIVERGED), end.status), int(Status.INVALID_INPUT)
     )
     left_unit, right_unit = problem.left.whole_unit, problem.right.whole_unit
     result = Factorization(

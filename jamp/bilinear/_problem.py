@@ -12,11 +12,11 @@ from jamp import priors
 from jamp._numerics.arrays import energy, ratio, safe_sqrt, times, total
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import replaced
-from jamp._parameters import Parametric, Values, rescale_values
+from jamp._parameters import Values, rescale_values
+from jamp._parameters.models import declares_units, filled, is_valid, model_unit, starting_values
 from jamp.bilinear._entries import Entries
 from jamp.layers import Belief
 from jamp.likelihoods._labels import Labelled
-from jamp.solvers._models import declares_units, filled, is_valid, starting_values
 
 
 class Task(NamedTuple):
@@ -60,27 +60,26 @@ def with_default_priors(task: Task) -> Task:
 
 
 class Model(eqx.Module):
-    """A prior or a likelihood of a variable that is `unit` times the solver's."""
+    """A prior or a likelihood of a variable that is `whole_unit` times the solver's."""
 
     law: Any
-    unit: Array  # what is left of that, once the law's parameters are rescaled
     whole_unit: Array
 
     @classmethod
     def of(cls, law: Any, unit: Array) -> "Model":
-        return cls(
-            law.sanitised().rescaled(1 / unit),
-            jnp.ones_like(unit) if declares_units(law) else unit,
-            unit,
-        )
+        return cls(law.sanitised().rescaled(1 / unit), unit)
+
+    @property
+    def unit(self) -> Array:
+        return model_unit(self.law, self.whole_unit)
 
     @property
     def has_scale(self) -> bool:
         """Whether it learns one."""
         return _learns_scale(self.law)
 
-    def seen(self, mean: Array, var: Array) -> tuple[Array, Array]:
-        return times(self.unit, mean), var * self.unit * self.unit
+    def for_law(self, mean: Array, var: Array) -> Belief:
+        return Belief(mean, var).scaled(self.unit)
 
     def start(self, dtype: Any, power: Array, *rest: Array) -> Values:
         return starting_values(self.law, dtype, power * self.unit * self.unit, *rest)
@@ -88,9 +87,8 @@ class Model(eqx.Module):
     def at(self, values: Values) -> "Model":
         return replaced(self, law=filled(self.law, values))
 
-    def denoised(self, r: Array, var: Array) -> Belief:
-        mean, left, *_ = self.law.posterior(*self.seen(r, var))
-        return Belief(times(1 / self.unit, mean), left / self.unit / self.unit)
+    def g_in(self, r: Array, r_var: Array) -> Belief:
+        return Belief(*self.law.posterior(*self.for_law(r, r_var))[:2]).scaled(1 / self.unit)
 
     def for_user(self, law: Any, values: Values) -> Any:
         """The user's `law`, with the learned `values` fixed."""
@@ -101,7 +99,7 @@ class Bilinear(eqx.Module):
     """entries ~ likelihood(left @ right), of which only the `active` components count."""
 
     entries: Entries  # as the likelihood takes them
-    stand_in: Array  # numbers about as large as the product, with a mean square of 1
+    z_proxy: Array  # numbers about as large as the product, with a mean square of 1
     contrast: Array  # what is left of that without the means of the rows and columns
     left: Model
     right: Model
@@ -122,26 +120,24 @@ class Bilinear(eqx.Module):
     def mean(self, values: Array) -> Array:
         return ratio(total(jnp.where(self.entries.seen, values, 0)), self.count)
 
-    def refitted(self, likelihood: Model, old: Values, p: Array, var: Array) -> Values:
-        arguments = self.entries.values, *likelihood.seen(p, var), self.entries.seen, tuple(old)
+    def update_likelihood(self, likelihood: Model, old: Values, p: Array, var: Array) -> Values:
+        arguments = self.entries.values, *likelihood.for_law(p, var), self.entries.seen, tuple(old)
         return old and likelihood.law.em_update(*arguments)
 
     def evidence(self, likelihood: Model, p: Array, var: Array) -> Array:
-        return self.mean(likelihood.law.log_evidence(self.entries.values, *likelihood.seen(p, var)))
+        return self.mean(
+            likelihood.law.log_evidence(self.entries.values, *likelihood.for_law(p, var))
+        )
 
-    def observe(self, likelihood: Model, p: Array, var: Array) -> tuple[Array, Array]:
+    def g_out(self, likelihood: Model, p: Array, var: Array) -> tuple[Array, Array]:
         """The score and the curvature, which are 0 where nothing is seen."""
         seen, unit = self.entries.seen, likelihood.unit
-        found = likelihood.law.message(self.entries.values, *likelihood.seen(p, var))
+        found = likelihood.law.message(self.entries.values, *likelihood.for_law(p, var))
         curvature = jnp.where(seen, found.curvature, 0) * unit * unit
         # Outliers curve the wrong way, and could outweigh the rest of a row. So all share that.
         kept = jnp.maximum(curvature, 0)
         curvature = kept * jnp.maximum(ratio(total(curvature), total(kept)), 0.1)
         return times(unit, jnp.where(seen, found.score, 0)), curvature
-
-
-def _given_size(law: Parametric) -> Array:
-    return law.typical_size(*(name for name in law.specs() if name not in law.learned))
 
 
 def _contrast(entries: Entries, values: Array) -> Array:
@@ -154,7 +150,7 @@ def _contrast(entries: Entries, values: Array) -> Array:
     return jax.lax.stop_gradient(ratio(energy(values), total(seen.real)))
 
 
-def pose(task: Task, active: Array) -> tuple[Bilinear, Array]:
+def normalize(task: Task, active: Array) -> tuple[Bilinear, Array]:
     """The problem, and whether its input was valid. An invalid one becomes harmless."""
     entries, left, right, likelihood = task[:4]
     values, seen = entries.values, entries.seen
@@ -163,18 +159,18 @@ def pose(task: Task, active: Array) -> tuple[Bilinear, Array]:
         likelihood.out_of_range(jnp.where(seen, values, jnp.nan))
     )
     values = jnp.where(valid, values, 0)
-    stand_in = jnp.where(seen, likelihood.sanitised().stand_in(values), 0)
-    largest = jnp.max(jnp.abs(stand_in))
+    z_proxy = jnp.where(seen, likelihood.sanitised().z_proxy(values), 0)
+    largest = jnp.max(jnp.abs(z_proxy))
     size = largest * safe_sqrt(
-        ratio(energy(ratio(stand_in, largest)), jnp.sum(seen, dtype=largest.dtype))
+        ratio(energy(ratio(z_proxy, largest)), jnp.sum(seen, dtype=largest.dtype))
     )
     size = jax.lax.stop_gradient(size)
-    stand_in = ratio(stand_in, size)
+    z_proxy = ratio(z_proxy, size)
 
-    sizes = [jax.lax.stop_gradient(_given_size(law)).astype(size.dtype) for law in (left, right)]
+    sizes = [jax.lax.stop_gradient(law.given_size()).astype(size.dtype) for law in (left, right)]
     if isinstance(likelihood, Labelled):  # which may have no scale but that of the priors or noise
         by_priors = sizes[0] * sizes[1] * len(active) ** 0.5
-        by_noise = 3 * _given_size(likelihood).astype(size.dtype)
+        by_noise = 3 * likelihood.given_size().astype(size.dtype)
         guess = jnp.where(by_priors > 0, by_priors, by_noise)
         size = jnp.where(likelihood.fixes_scale(), size, jax.lax.stop_gradient(guess))
     size = jnp.where(size > 0, size, 1)
@@ -184,8 +180,8 @@ def pose(task: Task, active: Array) -> tuple[Bilinear, Array]:
     models = Model.of(left, unit), Model.of(right, size / unit), Model.of(likelihood, size)
     return Bilinear(
         replaced(entries, values=values),
-        stand_in,
-        _contrast(entries, stand_in),
+        z_proxy,
+        _contrast(entries, z_proxy),
         *models,
         active.astype(size.dtype),
         task.is_free,

@@ -43,10 +43,12 @@ def _leverage(found: Factorization) -> float:
     return max(float(np.max(np.sum(np.abs(basis) ** 2, axis=1))) for basis in bases)
 
 
-def _wide_fit(task: Task, settings: Settings, is_known: bool) -> tuple[Fit, Array]:
+def _wide_fit(
+    task: Task, settings: Settings, extent: tuple[Array, ...], is_known: bool
+) -> tuple[Fit, Array]:
     """With components to spare, if the data can determine that many; and the rank that they could
     determine, if a trace has capped the size."""
-    (rows, columns, count), (m, n) = task.entries.extent(), task.entries.shape
+    (rows, columns, count), (m, n) = extent, task.entries.shape
     safe, most = (most_rank(rows, columns, count / v) for v in (_SAFELY, _BARELY))
     if not is_known:
         size = min(_FIRST_SIZE, max(int(most_rank(m, n, m * n / _SAFELY)), 1))
@@ -69,8 +71,9 @@ def at_chosen_rank(task: Task, settings: Settings) -> Factorization:
     Inside a trace, sizes follow from the shape alone, and are at most `_FIRST_SIZE`.
     """
     plain, is_known = with_default_priors(task), not is_traced((task, settings))
-    wide, room = _wide_fit(plain._replace(enough=_ENOUGH), settings, is_known)
-    (rows, columns, count), size = task.entries.extent(), len(wide.strengths)
+    rows, columns, count = extent = task.entries.extent()
+    wide, room = _wide_fit(plain._replace(enough=_ENOUGH), settings, extent, is_known)
+    size = len(wide.strengths)
     strong, has_gap = _strong(wide.strengths)
     useful = _as_rank(most_rank(rows, columns, count / _TO_PREDICT), size)
     rank = _as_rank(jnp.where(has_gap, strong, jnp.maximum(strong, useful)), size)

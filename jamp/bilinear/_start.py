@@ -32,7 +32,7 @@ def random_start(problem: Bilinear, key: Array) -> Start:
     (rows, columns), rank, dtype = (
         problem.entries.shape,
         len(problem.active),
-        problem.stand_in.dtype,
+        problem.z_proxy.dtype,
     )
     share, (first, second) = 1 / jnp.sum(problem.active), jax.random.split(key)
     one = jnp.ones_like(share)
@@ -50,9 +50,7 @@ def random_start(problem: Bilinear, key: Array) -> Start:
     right = _drawn(problem.right.at(learned[1]), second, (rank, columns), dtype)
     if problem.anneals and isinstance(problem.left.law, Gaussian):
         picked = jax.random.choice(first, columns, (rank,), replace=rank > columns)
-        atoms = problem.entries.times(
-            problem.stand_in, jax.nn.one_hot(picked, columns, dtype=dtype)
-        )
+        atoms = problem.entries.times(problem.z_proxy, jax.nn.one_hot(picked, columns, dtype=dtype))
         sizes = safe_sqrt(jnp.mean(abs2(atoms), 0, keepdims=True))
         atoms = times(jnp.sqrt(jnp.mean(abs2(left.mean))), ratio(atoms, sizes))
         left = left._replace(mean=jnp.where(sizes > 0, atoms, left.mean))

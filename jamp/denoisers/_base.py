@@ -12,6 +12,7 @@ from jax import Array
 
 from jamp._numerics.arrays import real_dtype, times
 from jamp._numerics.convert import as_pytree_function
+from jamp._numerics.messages import Belief
 
 Result = TypeVar("Result")
 
@@ -25,6 +26,11 @@ class Posterior(NamedTuple):
     var: Array
     score: Array
     curvature: Array
+
+    def scaled(self, factor: Array) -> "Posterior":
+        """The posterior of `factor` times the variable."""
+        of_slopes = Belief(self.score, self.curvature).scaled(1 / factor)
+        return Posterior(*Belief(self.mean, self.var).scaled(factor), *of_slopes)
 
 
 def observation(r: Any, var: Any, *parameters: Any) -> tuple[Array, ...]:
@@ -48,7 +54,7 @@ class Denoiser(eqx.Module):
     """
 
     is_separable: ClassVar[bool] = False
-    """Whether it takes a variance for each entry. Otherwise solvers give it one for all."""
+    """Whether it treats each entry alone."""
     couples_columns: ClassVar[bool] = False
     """Whether a last axis of y holds one problem, which it sees whole, instead of several."""
     is_for_images: ClassVar[bool] = False
@@ -63,6 +69,12 @@ class Denoiser(eqx.Module):
     """Whether it is refitted to each r, so that a run settles only within that fit's error."""
     advice: ClassVar[str] = ""
     """For the error of a run that diverged."""
+
+    @property
+    def takes_entry_variances(self) -> bool:
+        """Whether `var` may differ from entry to entry; otherwise solvers give it one for all.
+        Set it to True in a class that is not separable, and can use them."""
+        return self.is_separable
 
     @property
     def is_proximal(self) -> bool:

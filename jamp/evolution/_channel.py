@@ -11,7 +11,7 @@ from jamp._numerics.arrays import abs2, ratio, safe_sqrt, times
 from jamp._parameters import Values
 from jamp.evolution._moments import Guess
 from jamp.evolution._output_rules import Cases, Cavity, additive_rule, output_rule
-from jamp.solvers._spectral import OVERLAP
+from jamp.likelihoods._base import SPECTRAL_OVERLAP
 
 _LEAST_CURVATURE = 1e-10  # times the inverse variance of z
 
@@ -105,7 +105,7 @@ class Channel(eqx.Module):
         """
         cases, p, var, _ = self._rule(Guess.calibrated(power, power), jnp.ones_like(power))
         sizes = (self.truth.posterior(cases.y, p, var).var / var)[None]
-        shares = jnp.linspace(OVERLAP, 0, 31, dtype=power.dtype)
+        shares = jnp.linspace(SPECTRAL_OVERLAP, 0, 31, dtype=power.dtype)
         evidence = (
             cases.mass[None] * (sizes - 1) ** 2 / (1 + sizes * (shares / (1 - shares))[:, None])
         )
@@ -115,5 +115,5 @@ class Channel(eqx.Module):
         """What a solver takes for the size of z, from y alone."""
         z = jax.random.normal(jax.random.key(0), (2**12,), self.dtype)
         z = self.offset.astype(z.dtype) + times(jnp.sqrt(power / jnp.mean(abs2(z))), z)
-        stand_in = likelihood.stand_in(self.truth.sample(jax.random.key(1), z).astype(z.dtype))
-        return jnp.mean(abs2(stand_in - jnp.where(self.offset != 0, jnp.mean(stand_in), 0)))
+        z_proxy = likelihood.z_proxy(self.truth.sample(jax.random.key(1), z).astype(z.dtype))
+        return jnp.mean(abs2(z_proxy - jnp.where(self.offset != 0, jnp.mean(z_proxy), 0)))

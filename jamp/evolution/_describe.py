@@ -8,14 +8,12 @@ from jax import Array
 
 from jamp import likelihoods, priors
 from jamp._numerics.arrays import complex_dtype, energy, ratio, total
-from jamp._numerics.convert import replaced
+from jamp._solve import make_request, normalize
 from jamp.ensembles import IID, Spectrum
 from jamp.evolution._mixing import MatchedFilter, Mixing, RidgeSolve
+from jamp.operators._balanced import Balanced
 from jamp.operators._spectrum import Eigenvalues, unevenness
 from jamp.solvers import AMP, VAMP
-from jamp.solvers._pooled_stage import PooledStage
-from jamp.solvers._pose import pose
-from jamp.solvers._request import Request
 
 _IID_TOLERANCE = 0.2
 _GROUPS = 16
@@ -82,26 +80,25 @@ def _surveyed(A: Any, solver: Any, is_white: bool, dtype: Any) -> Description:
     """As the solver itself sees an operator."""
     y = jnp.zeros(A.output_shape, complex_dtype(dtype) if A.is_complex else dtype)
     model = priors.Gaussian(var=1.0), likelihoods.Gaussian(1.0)
-    problem, valid = pose(Request(A, y, None, *model, None, None, A.expects_real))
-    problem = replaced(problem, is_white=is_white)
+    problem, valid = normalize(make_request(A, y, *model))
     sums = problem.A.forward(jnp.ones(A.input_shape, dtype)).real
     row_sum = ratio(total(sums), problem.count)
 
     if isinstance(solver, VAMP):
-        stage = PooledStage.of(problem, solver.factorize)
-        columns, count = stage.scales**2, total(jnp.sign(stage.scales))
+        balanced = Balanced.of(problem.A, problem.live_rows, dtype, solver.factorize, not is_white)
+        columns, count = balanced.scales**2, total(jnp.sign(balanced.scales))
         rows, _ = groups(
-            jnp.where(problem.observed if stage.rows.ndim else True, stage.rows**-2, 0)
+            jnp.where(problem.live_rows if balanced.rows.ndim else True, balanced.rows**-2, 0)
         )
-        values, counts, rank = stage.eigenvalues
+        values, counts, rank = balanced.eigenvalues
         eigenvalues = Eigenvalues(values, counts / count, rank / count)
         mixing = RidgeSolve(problem.count / count, eigenvalues)
         return Description(mixing, columns, rows, row_sum, problem.units.z, valid)
 
-    bulk = solver.survey(problem)
-    applies = valid & bulk.looks_independent()
+    A2 = solver.prepare(problem) if isinstance(solver, AMP) else solver.prepare(problem).squared
+    applies = valid & A2.looks_iid()
     if isinstance(solver, AMP):
-        applies &= unevenness(bulk.rows) + unevenness(bulk.columns) < _IID_TOLERANCE
-    rows, _ = groups(bulk.rows * problem.count)
-    matched = MatchedFilter(problem.count / total(jnp.sign(bulk.columns)))
-    return Description(matched, bulk.columns, rows, row_sum, problem.units.z, applies)
+        applies &= unevenness(A2.rows) + unevenness(A2.columns) < _IID_TOLERANCE
+    rows, _ = groups(A2.rows * problem.count)
+    matched = MatchedFilter(problem.count / total(jnp.sign(A2.columns)))
+    return Description(matched, A2.columns, rows, row_sum, problem.units.z, applies)

@@ -14,11 +14,11 @@ from scipy.stats import qmc
 
 from jamp._numerics.arrays import energy, resolution, safe_sqrt
 from jamp._numerics.convert import replaced
+from jamp._numerics.messages import UNINFORMED, extrinsic
 from jamp.evolution._moments import Guess, Noisy
 from jamp.evolution._signals import Denoised, Integrated, Signal
 from jamp.layers import Belief, Layer, Linear
 from jamp.priors import Generative
-from jamp.priors._chain import MAX_SLOPE, VAGUE
 
 _POINTS = 4096
 
@@ -60,9 +60,10 @@ class _Stage(eqx.Module):
         return jnp.mean(of_input.var), jnp.mean(of_output.var)
 
 
-def _added(error: Array, message: Array, power: Array) -> Array:
-    slope = jnp.minimum(error / message, MAX_SLOPE)
-    return jnp.maximum(message * slope / (1 - slope), resolution(error.dtype) * power)
+def _extrinsic_var(error: Array, incoming_var: Array, power: Array) -> Array:
+    zero = jnp.zeros_like(error)
+    var = extrinsic(Belief(zero, error), Belief(zero, incoming_var)).var
+    return jnp.maximum(var, resolution(error.dtype) * power)
 
 
 class Layered(Signal):
@@ -91,7 +92,7 @@ class Layered(Signal):
                 powers.append(jnp.mean(stage._draws(spread)[1] ** 2) + noise_var)
                 centres = spread = None
             stages.append(stage)
-            forward.append(stage.errors(forward[-1], VAGUE * powers[-1])[1])
+            forward.append(stage.errors(forward[-1], UNINFORMED * powers[-1])[1])
         mean, memory = safe_sqrt(powers[-1] - forward[-1]), Memory(*[jnp.stack(forward)] * 2)
         return cls(mean, forward[-1], code, stages, jnp.stack(powers), memory)
 
@@ -109,14 +110,14 @@ class Layered(Signal):
         forward, backward = list(self.memory.forward), [r.var / columns[0]]
         for k, stage in reversed(list(enumerate(self.stages))):
             given, _ = stage.errors(forward[k], backward[0])
-            backward.insert(0, _added(given, forward[k], self.powers[k]))
+            backward.insert(0, _extrinsic_var(given, forward[k], self.powers[k]))
 
         one = jnp.ones_like(r.var)
         errors = [
             self.code.denoise(None, Noisy(one, backward[0], backward[0]), one[None]).plain.var
         ]
         for k, stage in enumerate(self.stages):
-            forward[k] = _added(errors[k], backward[k], self.powers[k])
+            forward[k] = _extrinsic_var(errors[k], backward[k], self.powers[k])
             errors.append(stage.errors(forward[k], backward[k + 1])[1])
         plain = Guess.calibrated(errors[-1], self.powers[-1])
         return Denoised(

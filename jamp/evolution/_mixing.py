@@ -7,10 +7,10 @@ import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
+from jamp._numerics.messages import MAX_ALPHA
 from jamp.evolution._channel import Scores
 from jamp.evolution._moments import Guess, Noisy
 from jamp.operators._spectrum import Eigenvalues
-from jamp.priors._chain import MAX_SLOPE
 
 _LEAST_WEIGHT = 1e-14
 
@@ -121,9 +121,9 @@ class RidgeSolve(Mixing):
 
     def passed_on(self, denoised: Guess, r: Noisy, power: Array) -> Guess:
         """Only what the denoiser added to r."""
-        true_slope, excess = denoised.var / r.var, r.gain - 1
-        slope = jnp.minimum(true_slope, MAX_SLOPE)
-        error = denoised.error + slope * (slope - 2 * true_slope) * r.noise
-        error += slope * excess * (slope * excess * power - 2 * denoised.lean)
-        lean = (denoised.lean - slope * excess * power) / (1 - slope)
-        return Guess.leaning(error / (1 - slope) ** 2, lean, power, slope * r.var / (1 - slope))
+        true_alpha, excess = denoised.var / r.var, r.gain - 1
+        alpha = jnp.minimum(true_alpha, MAX_ALPHA)
+        error = denoised.error + alpha * (alpha - 2 * true_alpha) * r.noise
+        error += alpha * excess * (alpha * excess * power - 2 * denoised.lean)
+        lean = (denoised.lean - alpha * excess * power) / (1 - alpha)
+        return Guess.leaning(error / (1 - alpha) ** 2, lean, power, alpha * r.var / (1 - alpha))

@@ -9,9 +9,10 @@ from jax import Array
 
 from jamp import likelihoods
 from jamp._engine import at_step
-from jamp._numerics.arrays import abs2, magnitude, real_dtype, times
+from jamp._numerics.arrays import abs2, magnitude, real_dtype, rescale, times
 from jamp._numerics.batching import constant
-from jamp._parameters import Parametric, rescale
+from jamp._parameters import Parametric
+from jamp._parameters.models import Units, changed, declares_units, is_valid, learned, unscheduled
 from jamp.evolution._channel import Channel
 from jamp.evolution._describe import describe, groups
 from jamp.evolution._layered import Layered
@@ -21,9 +22,7 @@ from jamp.evolution._recursion import Model
 from jamp.evolution._signals import Integrated, Sampled, Signal
 from jamp.likelihoods._labels import Labelled
 from jamp.priors import Generative, Prior
-from jamp.solvers import AMP, VAMP, _gauge
-from jamp.solvers._models import changed, declares_units, is_valid, learned, unscheduled
-from jamp.solvers._problem import Units
+from jamp.solvers import AMP, VAMP, _identifiability
 
 
 def pose(A: Any, question: Question, solver: Any, init: Any) -> tuple[Model, Units, Array, Array]:
@@ -110,12 +109,12 @@ def _size(law: Any, dtype: Any) -> Array:
 def _holds_scale(prior: Any, likelihood: Any) -> Array | None:
     """A given noise level fixes the scale of x; labels without one do not."""
     prior, likelihood = at_step((prior, likelihood), 0)
-    if not _gauge.may_lose_scale(prior, likelihood):
+    if not _identifiability.may_lose_scale(prior, likelihood):
         return None
     assert isinstance(likelihood, Labelled)
     is_known = likelihood.level not in likelihood.learned
     is_noisy = jnp.asarray(is_known and likelihood.given(likelihood.level) > 0)
-    return _gauge.is_free(prior, likelihood) & ~is_noisy
+    return _identifiability.is_scale_free(prior, likelihood) & ~is_noisy
 
 
 def _follows_residual(solver: Any, prior: Any, likelihood: Any) -> bool:

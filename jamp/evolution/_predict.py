@@ -8,10 +8,11 @@ import numpy as np
 from jax import Array
 
 from jamp._engine import Run, Status, at_step, run, schedule_length
+from jamp._numerics.arrays import rescale
 from jamp._numerics.batching import is_traced, replace_if
 from jamp._numerics.convert import as_count, as_numbers, replaced
 from jamp._numerics.devices import compiled
-from jamp._parameters import rescale
+from jamp._parameters.models import learned
 from jamp.ensembles import IID, Spectrum
 from jamp.evolution._pose import pose
 from jamp.evolution._question import Question, make_question
@@ -19,7 +20,6 @@ from jamp.evolution._recursion import Model, Recursion, State
 from jamp.operators import as_operator
 from jamp.priors import Generative
 from jamp.solvers import AMP, GAMP, MLVAMP, VAMP
-from jamp.solvers._models import learned
 
 _STEPS_TO_FIXED_POINT = 4096
 _STEPS_BY_SAMPLING = 64
@@ -75,6 +75,7 @@ def state_evolution(
     >>> f"{state_evolution(jamp.ensembles.IID(500, 1000), prior, noise).fixed_point:.2e}"
     '3.16e-05'
     """
+    solver = solver.vamp if isinstance(solver, MLVAMP) else solver
     _check_solver(solver)
     A = A if isinstance(A, IID | Spectrum) else as_operator(A)
     question = make_question(
@@ -100,7 +101,7 @@ def state_evolution(
         return _predict(A, question, solver, steps, init, bool(optimal))
 
     is_layered = isinstance(question.signal, Generative)
-    solver = MLVAMP() if solver is None and is_layered else solver
+    solver = VAMP() if solver is None and is_layered else solver
     evolution, applies = predict(GAMP() if solver is None else solver)
     if solver is None and not isinstance(A, IID):
         evolution = replace_if(~applies, lambda: predict(VAMP())[0], evolution)
@@ -118,7 +119,7 @@ def _check_solver(solver: Any) -> None:
         raise TypeError(f"solver must be jamp.AMP(), jamp.GAMP() or jamp.VAMP(), not {solver!r}")
     if schedule_length(solver) is not None:
         raise ValueError("state evolution describes undamped steps: give a solver without PerStep")
-    if isinstance(solver, AMP) and not solver.is_plain:
+    if isinstance(solver, AMP) and jax.tree.leaves((solver.backward, solver.gain, solver.onsager)):
         raise ValueError("state evolution needs AMP without backward, gain and onsager")
 
 

@@ -13,14 +13,15 @@ from jamp._engine import at_step, schedule_length
 from jamp._numerics.arrays import Shape
 from jamp._numerics.convert import as_floating
 from jamp._parameters import Parametric, numbers_in
+from jamp._parameters.columns import check_parameter_shapes
+from jamp._parameters.models import learned, unscheduled
 from jamp.evolution._input_rules import is_symmetric
 from jamp.evolution._output_rules import is_additive
+from jamp.likelihoods._convert import as_likelihood
 from jamp.likelihoods._poisson import RectifiedPoisson
 from jamp.operators import Operator
 from jamp.priors import Generative, Prior
-from jamp.solvers._columns import check_parameter_shapes
-from jamp.solvers._models import learned, unscheduled
-from jamp.solvers._request import as_likelihood, as_prior
+from jamp.priors._convert import as_prior
 
 
 class Question(eqx.Module):

@@ -7,16 +7,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._engine import Solver
-from jamp._numerics.arrays import blend, ratio
+from jamp._engine import Iteration
+from jamp._numerics.arrays import ratio
+from jamp._numerics.messages import damp
 from jamp._parameters import Values
+from jamp._parameters.models import filled, starting_values
 from jamp.evolution._channel import Channel
 from jamp.evolution._mixing import Mixing
 from jamp.evolution._moments import Guess, Noisy
 from jamp.evolution._signals import Signal, mean_of_live
 from jamp.priors import Prior
-from jamp.solvers._models import filled, starting_values
-from jamp.solvers.em import PACE_WITHOUT_PHASE
 
 _BLOW_UP = 1e12
 _SEED = 1e-4  # the overlap from which a run without phases leaves x = 0
@@ -69,7 +69,7 @@ class State(NamedTuple):
         return self.whole.error
 
 
-class Recursion(Solver):
+class Recursion(Iteration):
     """r = x + Gaussian noise at every step, so a few moments describe the run.
 
     Bayati and Montanari, The dynamics of message passing on dense graphs, 2011. Kamilov, Rangan,
@@ -135,8 +135,6 @@ class Recursion(Solver):
             x = x._replace(error=x.var, bias=0 * x.bias)
 
         values = state.prior and signal.refit(prior, r, problem.columns, tuple(state.prior))
-        if channel.truth.loses_phase:
-            values = blend(state.prior, values, PACE_WITHOUT_PHASE)
         z = _floored(z, mixing.spread_var(floor / 16))
         likelihood = likelihood and channel.refit(model, z, tuple(likelihood))
 
@@ -155,7 +153,7 @@ class Recursion(Solver):
         reversals = jnp.where(
             is_small, state.reversals + jnp.where(change * state.change < 0, 1, 0.0), 0
         )
-        whole = blend(state.unseen, plain, problem.live)
+        whole = damp(state.unseen, plain, problem.live)  # a mean, weighted by the columns
         return State(
             x,
             z,

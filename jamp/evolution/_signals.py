@@ -12,13 +12,13 @@ import scipy.special
 from jax import Array
 
 from jamp._numerics.arrays import Shape, abs2, ratio, real_dtype, safe_sqrt, times
+from jamp._numerics.messages import UNINFORMED
 from jamp._numerics.quadrature import REACH
 from jamp._parameters import Values
 from jamp.denoisers import SoftThreshold
 from jamp.evolution._input_rules import PILOT_SIZE, input_rule, needs_pilot, pilot_marks
 from jamp.evolution._moments import Guess, Noisy
 from jamp.priors import Prior
-from jamp.solvers._messages import UNINFORMED
 
 _SAMPLED_ENTRIES = 2**16
 _EM_ENTRIES = 2**12
@@ -165,7 +165,7 @@ class Sampled(Signal):
 
         def one(x: Array, noise: Array, key: Array) -> Guess:
             seen, var = _seen(x, noise, r, columns)
-            var = var if denoiser.is_separable else r.var / jnp.mean(columns)
+            var = var if denoiser.takes_entry_variances else r.var / jnp.mean(columns)
             found = denoiser.posterior(seen, var, key=key)
             miss = x - found.mean
             return Guess(abs2(miss), (found.mean.conj() * miss).real, abs2(found.mean), found.var)

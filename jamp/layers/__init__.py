@@ -1,6 +1,7 @@
 """The stages of a generative prior."""
 
-from jamp.layers._base import Belief, Layer
+from jamp._numerics.messages import Belief
+from jamp.layers._base import Layer
 from jamp.layers._convert import of_network
 from jamp.layers._elementwise import Elementwise, LeakyReLU, ReLU
 from jamp.layers._linear import Linear

@@ -1,18 +1,13 @@
 """What every layer provides."""
 
 import abc
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
-
-class Belief(NamedTuple):
-    """Independent Gaussians, one for each entry."""
-
-    mean: Array
-    var: Array
+from jamp._numerics.messages import Belief
 
 
 class Layer(eqx.Module):

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jamp import _weights, denoisers
+from jamp._parameters.models import unscheduled
 from jamp.learn._leaves import unwrap
 from jamp.learn._unfolded import LAMP, LDAMP, LISTA, LVAMP
 from jamp.operators import Dense, Factorized
-from jamp.solvers._models import unscheduled
 
 _NETWORKS = {kind.__name__: kind for kind in (LAMP, LDAMP, LISTA, LVAMP)}
 

@@ -13,7 +13,6 @@ from jamp._numerics.convert import as_floating
 from jamp.learn._leaves import unwrap
 from jamp.learn._stein import training_risk
 from jamp.learn._unfolded import LDAMP
-from jamp.solvers._solution import DenoiserInput
 
 
 def log_error(model: Any, batch: Any, key: Array | None = None) -> Array:
@@ -59,7 +58,7 @@ def layer_sure(model: Any, batch: Any, key: Array) -> Array:
         as_floating(batch[0] if isinstance(batch, tuple | list) else batch, "ys"),
         unwrap(model),
     )
-    inputs = jax.vmap(lambda y: constant(model).solve(y, save=DenoiserInput).history)(ys)
+    inputs = jax.vmap(lambda y: constant(model).solve(y, save=("r", "r_var")).history)(ys)
 
     def of_layer(layer: Array) -> Array:
         def of_example(r: Array, r_var: Array, key: Array) -> Array:
@@ -67,6 +66,8 @@ def layer_sure(model: Any, batch: Any, key: Array) -> Array:
             return training_risk(at_step(model.denoiser, layer), r, var, key) / var
 
         keys = jax.random.split(jax.random.fold_in(key, layer), len(ys))
-        return jnp.mean(jax.vmap(of_example)(inputs.r[:, layer], inputs.r_var[:, layer], keys))
+        return jnp.mean(
+            jax.vmap(of_example)(inputs["r"][:, layer], inputs["r_var"][:, layer], keys)
+        )
 
     return jnp.mean(jax.lax.map(of_layer, jnp.arange(model.layers)))

@@ -14,11 +14,11 @@ from jamp._numerics.arrays import energy, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_count
 from jamp._numerics.devices import compiled
+from jamp._solve import make_request, solve
 from jamp.learn._leaves import Frozen, Positive, unwrap
 from jamp.operators import as_operator
 from jamp.operators._spectrum import largest_eigenvalue
-from jamp.solvers import RED, solve
-from jamp.solvers._request import make_request
+from jamp.solvers import RED
 
 _START_LEVEL = 0.01  # over the power of the matched filter's image
 _START_WEIGHT = 0.05  # over the largest eigenvalue of A^H A
@@ -44,7 +44,7 @@ class _ModelBased(eqx.Module):
     def matched(self, y: Any) -> Array:
         """A^H y / |A|^2: the matched filter's image, which is real if x is."""
         A, largest = unwrap((self.A, self.largest))
-        request = make_request(A, y, self.denoiser, None, None, self.dtype, None, None)
+        request = make_request(A, y, self.denoiser, dtype=self.dtype)
         if not (is_traced(request.y) or np.isfinite(np.asarray(request.y)).all()):
             raise ValueError("y is not finite: it holds NaN or infinity")
         image = times(1 / largest, request.A.H @ request.y)

@@ -16,9 +16,10 @@ from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_count, as_floating, as_numbers, replaced
 from jamp._numerics.devices import compiled
 from jamp._numerics.krylov import gauss_rule
+from jamp._solve import Solution, solve
 from jamp.learn._leaves import PACE, Frozen, Positive, Relative, constrain, unwrap
 from jamp.operators import Dense, Factorized, Operator, as_operator
-from jamp.solvers import AMP, VAMP, Solution, solve
+from jamp.solvers import AMP, VAMP
 
 _RIDGE = 0.1  # of the first `backward`, over the mean eigenvalue
 _MATRIX_PACE = 0.1

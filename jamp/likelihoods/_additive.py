@@ -50,7 +50,7 @@ class Gaussian(NoisyInput):
     def sample(self, key: Array, z: Array) -> Array:
         return with_noise(key, z, self.given("noise_var"))
 
-    def stand_in(self, y: Array) -> Array:
+    def z_proxy(self, y: Array) -> Array:
         return y
 
 

@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import abs2, ratio, resolution, safe_sqrt, sum_to, times
+from jamp._numerics.arrays import abs2, ratio, resolution, safe_sqrt, sum_to, times, totals
 from jamp._parameters import Parametric
+from jamp._parameters.ascent import ascend
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import observation
 
 START_SNR = 100.0
+SPECTRAL_OVERLAP = 0.3  # the share of the energy of x that a spectral start is believed to hold
 
 _OUTLIER = 5.0
 
@@ -57,7 +59,7 @@ class Likelihood(Parametric):
         """Where y holds what it cannot. It is NaN where nothing is observed."""
         return jnp.zeros(y.shape, bool)
 
-    def stand_in(self, y: Array) -> Array:
+    def z_proxy(self, y: Array) -> Array:
         """Numbers about as large as z, from y alone. Runs take their units and start from them."""
         # Magnitudes get alternating signs, or a solver would take them for the mean of A.
         signs = 1 - 2 * (jnp.arange(y.size).reshape(y.shape) % 2)
@@ -65,16 +67,22 @@ class Likelihood(Parametric):
 
     def em_start(self, power: Array) -> dict[str, Array]:
         """A start for each learned parameter, for z of mean square `power`."""
-        return {}
+        return self.neutral_values(power / START_SNR)
 
     def em_update(
         self, y: Array, p: Array, var: Array, observed: Array, names: Collection[str]
     ) -> dict[str, Array]:
         """New values of the parameters `names` that raise the evidence of y where `observed`.
 
-        State evolution gives a weight for each entry in place of that mask.
+        By default they come from the derivatives of `log_evidence`. State evolution gives a weight
+        for each entry in place of that mask.
         """
-        return {}
+        counts = observed.astype(var.dtype)
+
+        def evidence(likelihood: Likelihood, _: bool) -> Array:
+            return counts * jnp.where(counts > 0, likelihood.log_evidence(y, p, var), 0)
+
+        return ascend(self, names, evidence)
 
 
 def measurement(y: Any, p: Any, var: Any, *parameters: Any) -> tuple[Array, ...]:
@@ -99,8 +107,8 @@ def noise_growth(posterior: Posterior, weights: Array, shape: tuple[int, ...]) -
     Under the right one, the squared score averages to the curvature. Plain EM has this fixed
     point too, but stalls from a start that is far too small.
     """
-    found = sum_to(weights * abs2(posterior.score), shape)
-    expected = sum_to(weights * posterior.curvature, shape)
+    terms = weights * abs2(posterior.score), weights * posterior.curvature
+    found, expected = (sum_to(v, shape) for v in terms) if shape else totals(*terms)
     return ratio(found, expected, 1.0)
 
 

@@ -12,10 +12,11 @@ from jax import Array
 
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_floating
+from jamp._parameters.ascent import ascend
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import compiled, observation
 from jamp.likelihoods._base import Likelihood, measurement
-from jamp.priors._density import UserDensity, ascend
+from jamp.priors._density import UserDensity
 from jamp.priors._tilt import Function, Tilt, draw_from, is_circular, whole_law
 
 _SIZES = np.logspace(-15, 15, 31)

@@ -160,7 +160,7 @@ class Poisson(Likelihood):
     def out_of_range(self, y: Array) -> Array:
         return (y < 0) | (y % 1 > 0)
 
-    def stand_in(self, y: Array) -> Array:
+    def z_proxy(self, y: Array) -> Array:
         return jnp.log(y + 0.5) if self.link == "log" else y
 
 

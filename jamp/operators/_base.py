@@ -2,12 +2,14 @@
 
 import abc
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from jamp._numerics.arrays import Shape, complex_dtype, times
 from jamp._numerics.convert import as_floating
@@ -148,31 +150,12 @@ class Operator(eqx.Module):
         result at any scale, and leave about `tol` of its error; or more, in fewer steps, if they
         are told that the `condition` number is small.
         """
-        if self.is_complex:
-            y = y.astype(complex_dtype(y.dtype))
-        first, second = (
-            (self.adjoint, self.forward) if self.is_wide else (self.forward, self.adjoint)
-        )
 
-        def gram(v: Array) -> Array:
-            return second(first(v)) + times(weight, v)
+        def solve(gram: Product, rhs: Array, start: Array | None) -> Array:
+            exact = self.invert_gram(gram, weight, rhs)
+            return conjugate_gradient(gram, rhs, start, tol, condition) if exact is None else exact
 
-        def solve(rhs: Array, start: Array | None) -> Array:
-            if (exact := self.invert_gram(gram, weight, rhs)) is not None:
-                return exact
-            quick = self.quick_gram(gram, weight)
-            return conjugate_gradient(gram, rhs, start, tol, condition, quick)
-
-        # On the smaller side the Gram matrix has no null space for a tiny weight to amplify.
-        if self.is_wide:
-            dual = solve(y, hint and hint.residual)
-            return Ridge(self.adjoint(dual), times(weight, dual))
-        x = solve(self.adjoint(y), hint and hint.x)
-        return Ridge(x, y - self.forward(x))
-
-    def quick_gram(self, gram: Product, weight: Any) -> Product:
-        """The product that conjugate gradients repeat: `gram`, or a cheaper one within 1% of it."""
-        return gram
+        return ridge_by(solve, self, y, weight, hint)
 
     def invert_gram(self, gram: Product, weight: Any, rhs: Array) -> Array | None:
         """Solve gram(v) = rhs, for the smaller of A A^H and A^H A plus `weight`, if structure
@@ -189,6 +172,29 @@ class Operator(eqx.Module):
             return x if jnp.iscomplexobj(b) else x.real
 
         return solve_hermitian(gram, rhs, inverse)
+
+
+def ridge_by(
+    solve: Callable[[Product, Array, Array | None], Array],
+    A: Operator,
+    y: Array,
+    weight: ArrayLike,
+    hint: Ridge | None,
+) -> Ridge:
+    """`A.ridge`, where `solve(gram, rhs, start)` inverts the smaller Gram matrix plus `weight`."""
+    if A.is_complex:
+        y = y.astype(complex_dtype(y.dtype))
+    first, second = (A.adjoint, A.forward) if A.is_wide else (A.forward, A.adjoint)
+
+    def gram(v: Array) -> Array:
+        return second(first(v)) + times(weight, v)
+
+    # On the smaller side the Gram matrix has no null space for a tiny weight to amplify.
+    if A.is_wide:
+        dual = solve(gram, y, hint and hint.residual)
+        return Ridge(A.adjoint(dual), times(weight, dual))
+    x = solve(gram, A.adjoint(y), hint and hint.x)
+    return Ridge(x, y - A.forward(x))
 
 
 class Wrapper(Operator):

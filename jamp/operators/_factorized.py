@@ -13,7 +13,7 @@ from jamp._numerics.devices import compiled, safe_to_batch
 from jamp._numerics.krylov import Product, solve_hermitian
 from jamp.operators._base import Operator, Wrapper
 from jamp.operators._matrices import as_operator
-from jamp.operators._survey import column_scales, outline
+from jamp.operators._properties import column_scales, outline
 from jamp.operators._views import Weighted
 
 

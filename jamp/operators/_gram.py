@@ -8,14 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jamp._numerics.arrays import matmul, real_dtype, setup_probes, times
 from jamp._numerics.batching import any_lane, constant, replace_if
 from jamp._numerics.devices import on_one_cpu
-from jamp._numerics.krylov import Product, gauss_rule, hermitian_gauss_rule
-from jamp.operators._base import Operator, Wrapper
+from jamp._numerics.krylov import Product, conjugate_gradient, hermitian_gauss_rule
+from jamp.operators._base import Operator, Ridge, Wrapper, ridge_by
 from jamp.operators._matrices import Dense
-from jamp.operators._spectrum import Eigenvalues, estimate_eigenvalues, sampled_eigenvalues
+from jamp.operators._spectrum import (
+    Eigenvalues,
+    estimate_eigenvalues,
+    sampled_eigenvalues,
+    smaller_gram_rule,
+)
 from jamp.operators._views import Weighted
 
 _LARGEST_SIDE = 4096
@@ -29,12 +35,24 @@ class _StoredGram(Wrapper):
     gram: Array
     least_weight: Array  # that outweighs the rounding of `gram`; infinite if it was not formed
 
-    def quick_gram(self, gram: Product, weight: Any) -> Product:
+    def ridge(
+        self,
+        y: Array,
+        weight: ArrayLike,
+        hint: Ridge | None = None,
+        tol: float = 1e-6,
+        condition: ArrayLike = math.inf,
+    ) -> Ridge:
+        is_too_fine = any_lane(self.least_weight > weight)
+
         def stored(v: Array) -> Array:
             return Dense(self.gram).forward(v).reshape(v.shape) + times(weight, v)
 
-        is_too_fine = any_lane(weight < self.least_weight)
-        return lambda v: jax.lax.cond(is_too_fine, gram, stored, v)
+        def solve(gram: Product, rhs: Array, start: Array | None) -> Array:
+            quick = functools.partial(jax.lax.cond, is_too_fine, gram, stored)
+            return conjugate_gradient(gram, rhs, start, tol, condition, quick)
+
+        return ridge_by(solve, self, y, weight, hint)
 
 
 def for_conjugate_gradients(A: Weighted, live: Array, dtype: Any) -> tuple[Operator, Eigenvalues]:
@@ -62,9 +80,8 @@ def for_conjugate_gradients(A: Weighted, live: Array, dtype: Any) -> tuple[Opera
 
 
 def _is_ill_conditioned(A: Weighted, live: Array, dtype: Any) -> Array:
-    side = A.H if A.is_wide else A
     probe = jnp.where(live, setup_probes(7, 1, live.shape, dtype)[0], 0)
-    nodes, weights = gauss_rule(side.forward, side.adjoint, probe, _TRIAL_STEPS)
+    nodes, weights = smaller_gram_rule(A, probe, _TRIAL_STEPS)
     return jnp.max(nodes) > _LEAST_CONDITION * jnp.min(jnp.where(weights > 0, nodes, jnp.inf))
 
 

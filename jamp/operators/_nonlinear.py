@@ -4,11 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import complex_dtype, times
-from jamp.operators._base import Operator, Wrapper
+from jamp._numerics.arrays import complex_dtype, energy, times
+from jamp.operators._base import Operator, Ridge, Wrapper
 from jamp.operators._function import FromFunction
+
+_GAUSS_NEWTON_STEPS = 2
+_STRIDES = (1, 0.5, 0.2, 0.05, 0)
 
 
 class Nonlinear(FromFunction):
@@ -51,6 +55,7 @@ class InUnits(Wrapper):
     """inner(unit x) / unit, which for a linear operator would be inner itself."""
 
     unit: Array
+    point: Array  # where its gain was measured
 
     def forward(self, x: Array) -> Array:
         return times(1 / self.unit, self.inner.forward(times(self.unit, x)))
@@ -76,3 +81,29 @@ class Linearised(Wrapper):
     def adjoint(self, y: Array) -> Array:
         like = jax.ShapeDtypeStruct(self.input_shape, y.dtype)
         return jax.linear_transpose(self.derivative, like)(y)[0]
+
+
+def linear_part(A: Operator, point: Array) -> Operator:
+    """A itself, or if it is not linear, its derivative at `point`."""
+    return A if A.is_linear else Linearised(A, point)
+
+
+def gauss_newton(
+    A: Operator, y: Array, weight: Array, centre: Array, start: Array, tol: float
+) -> Ridge:
+    """A few steps with a line search, from `start`, on |y - A(x)|^2 + weight |x - centre|^2."""
+
+    def cost(x: Array) -> Array:
+        value = energy(y - A.forward(x)) + weight * energy(x - centre)
+        return jnp.nan_to_num(value, nan=jnp.inf)
+
+    def step(x: Array, _: None) -> tuple[Array, None]:
+        J, strides = Linearised(A, x), jnp.asarray(_STRIDES, x.dtype)
+        misfit, hint = y - J.value - J.forward(centre - x), Ridge(x - centre, y - J.value)
+        move = centre + J.ridge(misfit, weight, hint, tol).x - x
+        costs = jax.lax.stop_gradient(jax.lax.map(lambda s: cost(x + s * move), strides))
+        is_good = costs <= (1 + 1e-3) * jnp.min(costs)
+        return x + strides[jnp.argmax(is_good)] * move, None
+
+    x, _ = jax.lax.scan(step, start, length=_GAUSS_NEWTON_STEPS)
+    return Ridge(x, y - A.forward(x))

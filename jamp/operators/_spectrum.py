@@ -13,16 +13,20 @@ from jamp._numerics.arrays import (
     energy,
     ratio,
     resolution,
+    safe_sqrt,
     setup_probes,
+    times,
     total,
 )
 from jamp._numerics.krylov import gauss_rule
 from jamp.operators._base import Operator
+from jamp.operators._properties import Split
 
 _TRACE_SAMPLES = 2**15  # probes times their length, which sets the sampling error of a trace
 _MAX_LANCZOS_PROBES = 16
 _LANCZOS_STEPS = 60
 _STEPS_FOR_LARGEST = 24
+SPREAD_PROBES = 4
 
 FLAT_SPREAD = 0.05
 """Eigenvalues whose `unevenness` is under this count as equal."""
@@ -72,12 +76,15 @@ def sampled_eigenvalues(
     return Eigenvalues(nodes.ravel(), weights.ravel() * total / count, total)
 
 
+def smaller_gram_rule(A: Operator, probe: Array, steps: int) -> tuple[Array, Array]:
+    """The Gauss rule of A A^H or of A^H A, whichever is smaller."""
+    side = A.H if A.is_wide else A
+    return gauss_rule(side.forward, side.adjoint, probe, steps)
+
+
 def estimate_eigenvalues(A: Operator, live: Array, dtype: Any) -> Eigenvalues:
     """Lanczos quadrature over the `live` rows or columns, whichever side is smaller."""
-    side = A.H if A.is_wide else A
-    return sampled_eigenvalues(
-        functools.partial(gauss_rule, side.forward, side.adjoint), live, dtype
-    )
+    return sampled_eigenvalues(functools.partial(smaller_gram_rule, A), live, dtype)
 
 
 def largest_eigenvalue(A: Operator, dtype: Any) -> Array:
@@ -91,3 +98,24 @@ def largest_eigenvalue(A: Operator, dtype: Any) -> Array:
     else:
         nodes, _ = gauss_rule(A.forward, A.adjoint, probe + 1, _STEPS_FOR_LARGEST)
     return jnp.maximum(1.02 * jnp.max(nodes), resolution(dtype))
+
+
+def eigenvalue_spread(A: Operator, means: Split, rows: Array, columns: Array) -> Array:
+    """Variance over squared mean of the eigenvalues of the bulk's smaller Gram matrix, with its row
+    and column energies made even. For independent entries it is the aspect ratio."""
+    row_weights, column_weights = (
+        ratio(jnp.sign(v), safe_sqrt(v)) for v in (rows * rows.size, columns)
+    )
+
+    def forward(x: Array) -> Array:
+        return times(row_weights, means.remove(A.forward(times(column_weights, x))))
+
+    def adjoint(z: Array) -> Array:
+        return times(column_weights, A.adjoint(means.remove(times(row_weights, z))))
+
+    first, second, live = (adjoint, forward, rows) if A.is_wide else (forward, adjoint, columns)
+    probes = setup_probes(3, SPREAD_PROBES, live.shape, means.left.dtype)
+    probes = times(jnp.sign(live)[None], probes)
+    half = jax.vmap(first)(probes)
+    moments = [energy(v) for v in (probes, half, jax.vmap(second)(half))]
+    return ratio(moments[2] * ratio(moments[0], moments[1]), moments[1]) - 1

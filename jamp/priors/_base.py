@@ -12,6 +12,7 @@ from jax import Array
 
 from jamp._numerics.arrays import Shape, abs2, sum_to, times
 from jamp._parameters import Parametric
+from jamp._parameters.ascent import ascend
 from jamp.denoisers import Denoiser, Posterior
 
 _PSEUDO_COUNT = 1e-3  # keeps a rate off 0, from where EM could not come back
@@ -52,11 +53,12 @@ class Prior(Denoiser, Parametric):
     def em_start(self, power: Array, rate: Array) -> dict[str, Array]:
         """A start for each learned parameter, for x of mean square `power` in which the
         measurements could locate a fraction `rate` of the entries."""
-        return {}
+        return self.neutral_values(power, rate)
 
     def em_update(self, r: Array, var: Array, names: Collection[str]) -> dict[str, Array]:
-        """New values of the parameters `names` that raise the evidence of r."""
-        return {}
+        """New values of the parameters `names` that raise the evidence of r. By default they
+        come from the derivatives of `log_evidence`."""
+        return ascend(self, names, lambda prior, _: prior.log_evidence(r, var))
 
 
 def fitted_rate(probability: Array, shape: Shape) -> Array:

@@ -1,22 +1,17 @@
 """A log density that a user wrote, and learning its parameters."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
-from jax.flatten_util import ravel_pytree
 
 from jamp._engine import PerStep
-from jamp._numerics.arrays import ratio, safe_sqrt
 from jamp._numerics.convert import as_pytree_function, replaced
 from jamp._parameters import REAL, Learn, Parametric, Spec, numbers_in
-
-_STRIDES = (0, 1 / 16, 1 / 4, 1, 4, 16, 64, 512)
 
 
 class UserDensity(Parametric):
@@ -86,33 +81,3 @@ class UserDensity(Parametric):
         call = self._call if self.entry_shape(*variables) else jnp.vectorize(self._call)
         values = call(*variables)
         return jnp.where(values < jnp.inf, values, -jnp.inf)
-
-
-def ascend(
-    model: UserDensity, names: Collection[str], evidence: Callable[[Any, bool], Array]
-) -> dict[str, Array]:
-    """Raise sum(evidence(model, for_gradient)) by a scoring step and a search along it.
-
-    The search strides far, because nothing says whether a parameter is a place or a scale.
-    """
-    start, unravel = ravel_pytree({name: getattr(model, name) for name in names})
-
-    def at(values: Array, for_gradient: bool) -> Array:
-        return evidence(model.with_values(unravel(values)), for_gradient).ravel()
-
-    slopes = jax.jacfwd(at)(start, True)
-    sizes = safe_sqrt(jnp.sum(slopes**2, axis=0))
-    slopes = ratio(slopes, sizes[None])
-    information = jnp.einsum("ni,nj->ij", slopes, slopes, precision="highest")
-    information += 1e-3 * jnp.eye(len(start), dtype=start.dtype)
-    step = ratio(jnp.linalg.solve(information, jnp.sum(slopes, axis=0)), sizes)
-    step /= jnp.maximum(1, 2 * jnp.max(ratio(jnp.abs(step), jnp.abs(start))))
-
-    strides = jnp.asarray(np.array(_STRIDES), start.dtype)
-    tried = jax.lax.stop_gradient(jax.lax.map(lambda s: at(start + s * step, False), strides))
-    gains = jnp.sum(tried - tried[:1], axis=1)
-    # Near the top, rounding decides the gains; the plain step then keeps its derivative.
-    gains = jnp.where(
-        jnp.isfinite(gains), gains + 0.01 * (strides == 1).astype(gains.dtype), -jnp.inf
-    )
-    return unravel(start + strides[jnp.argmax(gains)] * step)

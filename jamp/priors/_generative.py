@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jamp._engine import Solver, run
+from jamp._engine import Iteration, run
 from jamp._numerics.arrays import Shape, broadcasts_to, energy, ratio, safe_sqrt, total
 from jamp._numerics.convert import as_key, as_shape, replaced
 from jamp._parameters import Parametric, Spec, numbers_in
@@ -25,7 +25,7 @@ from jamp.priors._gaussians import Gaussian
 _SWEEPS, _DAMPING, _SETTLED = 100, 0.7, 1e-3
 
 
-class _Denoising(Solver):
+class _Denoising(Iteration):
     """Sweeps on one r, whose problem is that `Belief`; the state also holds the last change."""
 
     chain: Chain
@@ -149,7 +149,7 @@ class Generative(Denoiser, Parametric):
             _Denoising(self.chain(r.shape, r.dtype), self.latent),
             Belief(r.ravel(), var.ravel()),
         )
-        end = run(solver, seen, solver.init(seen), steps=_SWEEPS, tol=_SETTLED, record=lambda _: ())
+        end = run(solver, seen, solver.init(seen), steps=_SWEEPS, tol=_SETTLED)
         mean, left = (v.reshape(r.shape) for v in end.state[0].beliefs[-1])
         return Posterior(mean, left, (mean - r) / var, (1 - left / var) / var)
 

@@ -13,10 +13,11 @@ from jamp._numerics.adaptive import Rule
 from jamp._numerics.arrays import Shape, abs2, real_dtype
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_shape
+from jamp._parameters.ascent import ascend
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import compiled, observation
 from jamp.priors._base import Prior
-from jamp.priors._density import UserDensity, ascend
+from jamp.priors._density import UserDensity
 from jamp.priors._tilt import Nodes, Tilt, draw_from, is_circular, whole_law
 
 _DECADES = 17

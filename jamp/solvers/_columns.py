@@ -1,104 +1,69 @@
-"""Parameters when y holds several problems, one in each column.
+"""Several columns of y that are one problem."""
 
-A parameter broadcasts against one column's shape, and is then shared, or against the whole shape.
-"""
-
-from typing import Any
+from collections.abc import Callable
+from typing import TypeVar
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
-from jax import Array
+from jaxtyping import PyTree
 
-from jamp._engine import PerStep
-from jamp._numerics.arrays import Shape, broadcasts_to
-from jamp._parameters import Parametric, Spec, numbers_in
+from jamp._numerics.convert import replaced
+from jamp._numerics.messages import Belief
+from jamp._numerics.types import LikeX, LikeZ, Scalar
+from jamp._parameters import Values
+from jamp.solvers._base import Cache, Solver, State
+from jamp.solvers._damping import FixedDamping
+from jamp.solvers._problem import Problem
+from jamp.solvers._state import Estimate
 
+T = TypeVar("T")
 
-def _entry_shape(array: Any, spec: Spec) -> Shape:
-    return array.shape[: max(array.ndim - spec.component_axes, 0)]
-
-
-def _readings(shape: Shape, entries: Shape, columns: Shape) -> tuple[bool, bool]:
-    """Whether a parameter of `shape` could be shared by the columns, and could differ by column."""
-    shared = broadcasts_to(shape, entries)
-    by_column = bool(columns) and broadcasts_to(shape, entries + columns)
-    return shared, by_column and not (shared and all(size == 1 for size in shape))
+_AXIS, _LAST = "jamp_columns", eqx.if_array(-1)
 
 
-def check_parameter_shapes(model: Any, entries: Shape, columns: Shape) -> None:
-    scheduled = isinstance(model, PerStep)
-    model = model.values if scheduled else model
-    for name, spec in model.specs().items() if isinstance(model, Parametric) else ():
-        value = getattr(model, name)
-        if (array := numbers_in(value)) is None:
-            continue
-        stepwise = scheduled or isinstance(value, PerStep)
-        shape = _entry_shape(array, spec)[stepwise:]
-        shared, by_column = _readings(shape, entries, () if stepwise else columns)
-        if shared and by_column:
-            raise ValueError(
-                f"{model.label(name)} has shape {shape}, which could mean one per entry or one per "
-                f"column of y: give it {len(entries) + 1} axes, with the columns last"
-            )
-        if not (shared or by_column):
-            raise ValueError(
-                f"{model.label(name)} has shape {shape}, which does not broadcast to "
-                f"{entries + columns}"
-            )
+def each_column(compute: Callable[..., T], problem: Problem, *arguments: PyTree) -> T:
+    """`compute(problem, *arguments)`; for each column, if the problem has several.
+
+    They lie along a last axis of the data, the likelihood's arrays, the arguments and the result.
+    """
+    if not problem.columns:
+        return compute(problem, *arguments)
+
+    def one(own: dict[str, PyTree], *arguments: PyTree) -> T:
+        return compute(replaced(problem, columns=(), axis_name=_AXIS, **own), *arguments)
+
+    own = {name: getattr(problem, name) for name in ("y", "mask", "z_proxy", "likelihood")}
+    return eqx.filter_vmap(one, in_axes=_LAST, out_axes=_LAST, axis_name=_AXIS)(own, *arguments)
 
 
-def for_column(model: Any, entries: Shape, columns: Shape, index: Any) -> Any:
-    """The model of one column."""
-    if not isinstance(model, Parametric):
-        return model
+class Columns(Solver[Cache, State]):
+    """`inner` on each column. They meet in `Problem.g_in`, which gathers them for the prior."""
 
-    def pick(array: Any, spec: Spec) -> Any:
-        shape = _entry_shape(array, spec)
-        return jnp.take(array, index % shape[-1], axis=len(shape) - 1)
+    inner: Solver[Cache, State]
 
-    picked = {}
-    for name, spec in model.specs().items():
-        value = getattr(model, name)
-        if isinstance(value, PerStep) or (array := numbers_in(value)) is None:
-            continue
-        if _readings(_entry_shape(array, spec), entries, columns)[1]:
-            picked[name] = jax.tree.map(lambda v, spec=spec: pick(v, spec), value)
-    return model.with_values(picked)
+    def prepare(self, problem: Problem) -> Cache:
+        return self.inner.prepare(problem)
 
+    def start(self, problem: Problem, cache: Cache, guess: LikeX | None) -> Belief:
+        return each_column(lambda one, own: self.inner.start(one, cache, own), problem, guess)
 
-def stacked(model: Any, entries: Shape, columns: Shape) -> Any:
-    """The models of all columns as one, with the columns along a last axis of every array."""
-    pick = eqx.filter_vmap(
-        lambda k: for_column(model, entries, columns, k), out_axes=eqx.if_array(-1)
-    )
-    return pick(jnp.arange(columns[0]))
+    def init(self, problem: Problem, cache: Cache, start: Belief) -> State:
+        return each_column(lambda one, own: self.inner.init(one, cache, own), problem, start)
 
+    def step(self, problem: Problem, cache: Cache, state: State, damping: Scalar) -> State:
+        return each_column(lambda one, v: self.inner.step(one, cache, v, damping), problem, state)
 
-def over_columns(model: Any, entries: Shape, columns: Shape) -> Any:
-    """The model of all columns together: what they share gets an axis to broadcast along."""
-    if not isinstance(model, Parametric):
-        return model
-    widened = {}
-    for name, spec in model.specs().items():
-        value = getattr(model, name)
-        if (array := numbers_in(value)) is None:
-            continue
-        shape = _entry_shape(array, spec)[isinstance(value, PerStep) :]
-        if shape and not _readings(shape, entries, columns)[1]:
-            axis = -1 - spec.component_axes
-            widened[name] = jax.tree.map(lambda v, axis=axis: jnp.expand_dims(v, axis), value)
-    return model.with_values(widened)
+    def estimate(self, state: State) -> Estimate:
+        return jax.vmap(self.inner.estimate, -1, -1)(state)
 
+    def controller(self, problem: Problem) -> FixedDamping:
+        return self.inner.controller(problem)
 
-def across_columns(model: Any, values: dict[str, Array], entries: Shape) -> dict[str, Array]:
-    """Learned values with the columns last, laid out so that `for_column` reads them back."""
-    laid_out = {}
-    for name, value in values.items():
-        spec = model.spec(name)
-        value = jnp.moveaxis(value, -1, -1 - spec.component_axes)
-        shape = _entry_shape(value, spec)
-        if all(_readings(shape, entries, shape[-1:])):
-            value = jnp.expand_dims(value, range(len(entries) + 1 - len(shape)))
-        laid_out[name] = value
-    return laid_out
+    def update_likelihood(self, problem: Problem, state: State, names: tuple[str, ...]) -> Values:
+        return each_column(self.inner.update_likelihood, problem, state, names)
+
+    def powers(self, problem: Problem, cache: Cache, z: LikeZ) -> tuple[Scalar, Scalar]:
+        return each_column(lambda one, own: self.inner.powers(one, cache, own), problem, z)
+
+    def white_gain(self, problem: Problem, cache: Cache) -> Scalar | None:
+        return self.inner.white_gain(problem, cache)

@@ -1,36 +1,52 @@
 """Approximate message passing."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
 from jamp._engine import PerStep
-from jamp._numerics.arrays import blend, energy, ratio, resolution, times, total
+from jamp._numerics.arrays import energy, ratio, resolution, times, total
 from jamp._numerics.convert import as_floating
+from jamp._numerics.messages import UNINFORMED, Belief, damp
+from jamp._numerics.types import LikeX, LikeZ, Scalar
+from jamp._parameters import FRACTION, Option
 from jamp.operators import Dense
-from jamp.solvers._bulk import Bulk
-from jamp.solvers._messages import UNINFORMED, MessagePassing, Messages, as_damping
+from jamp.operators._properties import Split
+from jamp.operators._variances import VarianceModel
+from jamp.solvers._base import Solver, first_estimate
 from jamp.solvers._problem import Problem
+from jamp.solvers._state import Curvature, Score, X, XVar, Z, ZVar
 
 
-def _as_weights(value: Any) -> Any:
-    return (
-        value
-        if value is None or isinstance(value, PerStep)
-        else as_floating(value, "AMP's weights")
-    )
+class AMPState(NamedTuple):
+    x: X
+    x_var: XVar
+    r: X
+    r_var: XVar
+    p: Z  # y - e
+    p_var: ZVar
+    s: Score  # e / tau^2
+    s_var: Curvature  # 1 / tau^2
+    x_bar: X  # x, damped as s is
 
 
-class AMP(MessagePassing):
-    """y = A x + Gaussian noise, for A with independent, zero-mean entries of one variance.
+def _as_weights(value: Any) -> Array | PerStep | None:
+    is_ready = value is None or isinstance(value, PerStep)
+    return value if is_ready else as_floating(value, "AMP's weights")
 
-        e = y - A x + (N / M) mean(dx/dr) e,    x = denoise(x + A^H e, |e|^2 / M)
+
+class AMP(Solver[VarianceModel, AMPState]):
+    """Approximate message passing: y = A x + Gaussian noise, for iid A of mean zero.
+
+        e = y - A x + (N / M) mean(dg_in/dr) e      the residual, with its Onsager term
+        tau^2 = |e|^2 / M
+        x = g_in(r, tau^2),   r = x + A^H e         for columns of unit norm
 
     `damping` in (0, 1] is the weight of each new message; None adapts it. The other options make
     a layer of an unfolded network: an N by M matrix `backward` stands for A^H, `gain` multiplies
-    it, and `onsager` multiplies the last term of e.
+    it, and `onsager` multiplies the Onsager term.
     Donoho, Maleki and Montanari, Message-passing algorithms for compressed sensing, 2009.
 
     >>> import jamp, jax
@@ -39,54 +55,51 @@ class AMP(MessagePassing):
     1.0
     """
 
-    damping: Any = eqx.field(default=None, converter=as_damping)
-    backward: Any = eqx.field(default=None, converter=_as_weights, kw_only=True)
-    gain: Any = eqx.field(default=None, converter=_as_weights, kw_only=True)
-    onsager: Any = eqx.field(default=None, converter=_as_weights, kw_only=True)
+    damping: Option = FRACTION.option("damping")
+    backward: Option = eqx.field(default=None, converter=_as_weights, kw_only=True)
+    gain: Option = eqx.field(default=None, converter=_as_weights, kw_only=True)
+    onsager: Option = eqx.field(default=None, converter=_as_weights, kw_only=True)
 
-    @property
-    def is_plain(self) -> bool:
-        return self.backward is None and self.gain is None and self.onsager is None
-
-    def survey(self, problem: Problem) -> Bulk:
+    def prepare(self, problem: Problem) -> VarianceModel:
         if not problem.is_white:
             raise TypeError(
                 "AMP needs Gaussian noise, given or of one variance for all measurements: use "
                 "solver=jamp.GAMP()"
             )
-        return Bulk.of(problem, remove_mean=False, exact=False)
+        return VarianceModel.of(problem.A, Split.none(problem.A, problem.y.dtype))
 
-    def white_gain(self, problem: Problem) -> Array:
-        return problem.survey.white_gain()
+    def init(self, problem: Problem, A2: VarianceModel, start: Belief) -> AMPState:
+        return AMPState(*first_estimate(problem, start).messages, x_bar=start.mean)
 
-    def propose(self, problem: Problem, old: Messages, damping: Array) -> Messages:
-        A, y, m = problem.A, problem.y, problem.count
-        columns = problem.survey.columns
-        column = ratio(total(columns), total(jnp.sign(columns)), 1.0)
-        floor = resolution(y.dtype)
+    def step(
+        self, problem: Problem, A2: VarianceModel, state: AMPState, damping: Scalar
+    ) -> AMPState:
+        A, y, M, is_live = problem.A, problem.y, problem.count, jnp.sign(A2.columns)
+        column_energy, floor = ratio(total(A2.columns), total(is_live), 1.0), resolution(y.dtype)
 
-        p_var = column * ratio(total(jnp.sign(columns) * old.var), m)
-        memory = times(p_var, old.s)
-        p = A.forward(old.x) - (memory if self.onsager is None else times(self.onsager, memory))
-        p_var, level = jnp.maximum(p_var, floor), jnp.maximum(ratio(energy(y - p), m), floor)
-        if problem.prior.is_proximal:  # only this level makes the fixed point minimise its cost
-            level = p_var + jnp.mean(problem.likelihood.value("noise_var", y.dtype))
-        s, s_var = blend((old.s, old.s_var), (times(1 / level, y - p), 1 / level), damping)
+        # The residual. As x_var = r_var dg_in/dr, p_var s is the Onsager term.
+        p_var = column_energy * ratio(total(is_live * state.x_var), M)
+        onsager = times(p_var, state.s)
+        p = A.forward(state.x) - (onsager if self.onsager is None else times(self.onsager, onsager))
+        e, p_var = y - p, jnp.maximum(p_var, floor)
 
-        r_var = jnp.where(columns > 0, 1 / (column * jnp.mean(s_var)), UNINFORMED)
-        anchor = blend(old.anchor, old.x, damping)
-        step = times(
-            r_var, A.adjoint(s) if self.backward is None else times(column, self._back(problem, s))
-        )
-        r = anchor + (step if self.gain is None else times(self.gain, step))
-        p_var = jnp.full_like(old.p_var, p_var)
-        return old._replace(r=r, r_var=r_var, anchor=anchor, p=p, p_var=p_var, s=s, s_var=s_var)
+        # Its level. Only the second kind makes the fixed point minimise a proximal map's cost.
+        tau2 = jnp.maximum(ratio(energy(e), M), floor)
+        if problem.prior.is_proximal:
+            tau2 = p_var + problem.noise_var
+        s, s_var = damp((state.s, state.s_var), (times(1 / tau2, e), 1 / tau2), damping)
+        x_bar = damp(state.x_bar, state.x, damping)
 
-    def _back(self, problem: Problem, s: Array) -> Array:
+        # Denoising.
+        r_var = jnp.where(is_live > 0, 1 / (column_energy * jnp.mean(s_var)), UNINFORMED)
+        back = A.adjoint(s) if self.backward is None else self._back(problem, s, column_energy)
+        r = x_bar + times(r_var, back if self.gain is None else times(self.gain, back))
+        x, x_var, _, _ = problem.g_in(r, r_var)
+        return AMPState(x, x_var, r, r_var, p, p_var, s, s_var, x_bar)
+
+    def _back(self, problem: Problem, s: LikeZ, column_energy: Scalar) -> LikeX:
         """`backward` times s, in the solver's units."""
-        if self.backward.shape != problem.A.shape[::-1]:
-            raise ValueError(
-                f"AMP's backward must have shape {problem.A.shape[::-1]}, not {self.backward.shape}"
-            )
-        s = ratio(s, problem.A.rows).ravel()
-        return Dense(self.backward).forward(s).reshape(problem.A.input_shape)
+        A, B = problem.A, Dense(self.backward)
+        if B.shape != A.shape[::-1]:
+            raise ValueError(f"AMP's backward must have shape {A.shape[::-1]}, not {B.shape}")
+        return times(column_energy, B.forward(ratio(s, A.rows))).reshape(A.input_shape)

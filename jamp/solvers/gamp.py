@@ -1,22 +1,72 @@
 """Generalised approximate message passing."""
 
-from typing import Any
+from typing import Annotated, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
-from jax import Array
 
-from jamp._numerics.arrays import blend, energy, ratio, resolution, times
-from jamp.solvers._bulk import Bulk
-from jamp.solvers._messages import UNINFORMED, MessagePassing, Messages, as_damping
+from jamp._engine import Role
+from jamp._numerics.arrays import energy, ratio, times, total
+from jamp._numerics.messages import Belief, damp, variance_of
+from jamp._numerics.types import LikeX, LikeZ, Scalar
+from jamp._parameters import FRACTION, Option
+from jamp.operators._properties import Split
+from jamp.operators._rounded import ExactProduct, Rounded, pays_to_round
+from jamp.operators._variances import VarianceModel
+from jamp.operators._views import Weighted
+from jamp.solvers._base import Solver, first_estimate
+from jamp.solvers._mean_removal import fit_means
 from jamp.solvers._problem import Problem
+from jamp.solvers._state import Curvature, Score, X, XVar, Z, ZVar
+
+Memo = Annotated[ExactProduct | None, Role(is_resumed=False)]
 
 
-class GAMP(MessagePassing):
-    """y ~ likelihood(A x), for A with independent entries; rows and columns may be uneven.
+class GAMPState(NamedTuple):
+    x: X
+    x_var: XVar
+    r: X
+    r_var: XVar
+    p: Z
+    p_var: ZVar
+    s: Score
+    s_var: Curvature
+    x_bar: X  # x, damped as s is
+    forward_memo: Memo = None  # for speed alone; see `GAMPCache`
+    adjoint_memo: Memo = None
 
-        p = A x - p_var s,            s = score of y given N(p, p_var),   p_var = |A|^2 var
-        r = x + r_var A^H s,          x = denoise(r, r_var),              1 / r_var = |A|^2^T s_var
+
+class GAMPCache(NamedTuple):
+    """What GAMP knows of A. A large matrix also has a `rounded` copy, which is faster to read. A
+    product is then the last exact one, kept as a memo, plus the copy times the way from there."""
+
+    means: Split
+    squared: VarianceModel
+    rounded: Rounded | None
+
+    def forward(self, A: Weighted, state: GAMPState) -> tuple[LikeZ, Memo]:
+        """A x. Any rounding is small beside the last step of x, and beside its error."""
+        if self.rounded is None or state.forward_memo is None:
+            return A.forward(state.x), None
+        step = total(self.squared.columns * (state.x - state.x_bar) ** 2)
+        error = total(self.squared.columns * state.x_var)
+        return self.rounded.apply(A, state.x, jnp.minimum(step, error / 5), state.forward_memo)
+
+    def adjoint(self, A: Weighted, s: LikeZ, state: GAMPState) -> tuple[LikeX, Memo]:
+        """A^H s. Any rounding is small beside the step of s."""
+        if self.rounded is None or state.adjoint_memo is None:
+            return A.adjoint(s), None
+        step = total(self.squared.rows * (s - state.s) ** 2)
+        return self.rounded.apply_adjoint(A, s, step, state.adjoint_memo)
+
+
+class GAMP(Solver[GAMPCache, GAMPState]):
+    """Generalised AMP: y ~ likelihood(A x), for A with independent entries of any sizes and means.
+
+        p_var = |A|^2 x_var,            p = A x - p_var s         output linear step
+        s = g_out(p, p_var),            s_var = -dg_out/dp        output nonlinear step
+        r_var = 1 / (|A|^2^T s_var),    r = x + r_var A^H s       input linear step
+        x = g_in(r, r_var),             x_var = r_var dg_in/dr    input nonlinear step
 
     `damping` in (0, 1] is the weight of each new message; None adapts it and takes back bad
     steps. `remove_mean` treats the row and column means of A exactly. `exact_variances` uses
@@ -29,43 +79,52 @@ class GAMP(MessagePassing):
     1.0
     """
 
-    damping: Any = eqx.field(default=None, converter=as_damping)
+    damping: Option = FRACTION.option("damping")
     remove_mean: bool = eqx.field(default=True, static=True, kw_only=True)
     exact_variances: bool = eqx.field(default=False, static=True, kw_only=True)
 
-    def survey(self, problem: Problem) -> Bulk:
-        return Bulk.of(problem, self.remove_mean, self.exact_variances).with_rounding(problem)
+    def prepare(self, problem: Problem) -> GAMPCache:
+        A, dtype = problem.A, problem.z_proxy.dtype
+        means = Split.none(A, dtype, count=2)
+        if self.remove_mean:
+            means = Split.of_means(A, problem.live_rows, dtype)
+        A2 = VarianceModel.of(A, means, self.exact_variances)
+        rounded = Rounded.of(A, means, A2.rows, A2.columns) if pays_to_round(A, dtype) else None
+        return GAMPCache(means, A2, rounded)
 
-    def first_messages(
-        self, problem: Problem, start: Array | None, belief: tuple[Array, Array] | None
-    ) -> Messages:
-        first = super().first_messages(problem, start, belief)
-        return first._replace(known=problem.survey.known_at_first(first))
+    def init(self, problem: Problem, cache: GAMPCache, start: Belief) -> GAMPState:
+        memos = () if cache.rounded is None else cache.rounded.products_at_zero()
+        return GAMPState(*first_estimate(problem, start).messages, start.mean, *memos)
 
-    def signal_power(self, problem: Problem, z: Array) -> Array:
-        return ratio(energy(problem.survey.means.remove(z)), jnp.sum(problem.survey.columns))
+    def step(
+        self, problem: Problem, cache: GAMPCache, state: GAMPState, damping: Scalar
+    ) -> GAMPState:
+        A, A2 = problem.A, cache.squared
 
-    def measured_power(self, problem: Problem) -> Array:
-        return ratio(energy(problem.survey.means.remove(problem.y)), problem.count)
+        # Output linear step. p_var s is the Onsager term.
+        Ax, forward_memo = cache.forward(A, state)
+        p_var = A2.forward(state.x_var)
+        p = Ax - times(p_var, state.s)
 
-    def white_gain(self, problem: Problem) -> Array:
-        return problem.survey.white_gain()
+        # Output nonlinear step.
+        _, _, s, s_var = problem.g_out(p, p_var)
 
-    def propose(self, problem: Problem, old: Messages, damping: Array) -> Messages:
-        A, bulk = problem.A, problem.survey
+        # Not in the paper: mean removal, a scale that is 1 under a given model, and damping.
+        p, s, mean_precision = fit_means(cache.means, p, s, s_var, state.s, state.x_var)
+        scale = problem.residual_scale(s, s_var)
+        s = damp(state.s, times(scale, s), damping)
+        s_var = damp(state.s_var, scale * s_var, damping)
+        x_bar = damp(state.x_bar, state.x, damping)
 
-        (z, known_z), p_var = bulk.forward(A, old), bulk.spread(A, old.var)
-        p = z - times(p_var, old.s)
-        p_var = jnp.maximum(p_var, resolution(p_var.dtype))  # any sooner, and s would never settle
-        _, _, s, s_var = problem.observe(p, p_var)
-        shift, from_means = bulk.settle_means(s, jnp.maximum(s_var, 0), old.s, old.var)
-        p, s = p + shift, s - times(s_var, shift)
-        trust = problem.trust(s, s_var)
-        s, s_var = blend(old.s, times(trust, s), damping), blend(old.s_var, trust * s_var, damping)
+        # Input linear step.
+        AHs, adjoint_memo = cache.adjoint(A, s, state)
+        r_var = variance_of(A2.adjoint(s_var) + scale * mean_precision)
+        r = x_bar + times(r_var, AHs)
 
-        r_var = 1 / jnp.maximum(bulk.gather(A, s_var) + trust * from_means, 1 / UNINFORMED)
-        anchor = blend(old.anchor, old.x, damping)
-        direction, known_direction = bulk.adjoint(A, s, old)
-        r = anchor + times(r_var, direction)
-        new = old._replace(r=r, r_var=r_var, anchor=anchor, p=p, p_var=p_var, s=s, s_var=s_var)
-        return new._replace(known=old.known and (known_z, known_direction))
+        # Input nonlinear step.
+        x, x_var, _, _ = problem.g_in(r, r_var)
+        return GAMPState(x, x_var, r, r_var, p, p_var, s, s_var, x_bar, forward_memo, adjoint_memo)
+
+    def powers(self, problem: Problem, cache: GAMPCache, z: LikeZ) -> tuple[Scalar, Scalar]:
+        size = energy(cache.means.remove(z))
+        return ratio(size, total(cache.squared.columns)), ratio(size, problem.count)

@@ -1,0 +1,69 @@
+"""BiG-AMP's controller. Sizes are means over the observed entries."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from jamp._engine import Controller
+from jamp._numerics.arrays import abs2, energy, inner, ratio, resolution, safe_sqrt, times
+from jamp._numerics.batching import select
+from jamp._numerics.types import Flag, LikeZ, Scalar
+from jamp._parameters import Option
+from jamp.bilinear._problem import Bilinear
+from jamp.bilinear._state import ALIGN_EVERY, BiGAMPState
+
+_FIRST_DAMPING, _LEAST_DAMPING, _MOST_DAMPING = 0.3, 0.02, 0.5
+_BLOW_UP = 1e8
+
+
+class PaceControl(NamedTuple):
+    damping: Scalar
+    move: LikeZ  # of the product in the last step, had it been undamped
+    residual: Scalar
+    z_power: Scalar
+
+
+class Pace(Controller[BiGAMPState, PaceControl]):
+    """Shortens the step when the product swings, and takes back one that jumps; unless the damping
+    is `fixed`. At the default `tol`, a run stops once a step is a hundredth of the error."""
+
+    problem: Bilinear
+    fixed: Option
+
+    def first(self, state: BiGAMPState) -> PaceControl:
+        one = jnp.ones_like(state.error)
+        return PaceControl(_FIRST_DAMPING * one, jnp.zeros_like(state.z), one, one)
+
+    def damping(self, control: PaceControl) -> Scalar:
+        adapted = control.damping
+        return adapted if self.fixed is None else jnp.asarray(self.fixed, adapted.dtype)
+
+    def update(
+        self, control: PaceControl, old: BiGAMPState, new: BiGAMPState
+    ) -> tuple[Flag, PaceControl]:
+        problem, damping, error = self.problem, self.damping(control), new.error
+        move = times(1 / damping, jnp.where(problem.entries.seen, new.z - old.z, 0))
+        change, rounding = energy(move) / problem.count, 16 * resolution(error.dtype) / damping**2
+        misfit = problem.mean(abs2(ratio(new.s, problem.mean(new.s_var))))
+
+        in_transit = new.in_transit | (error < (1 - 0.01 * damping) * old.error)
+        residual = jnp.where(in_transit, 1, 0.01 * safe_sqrt(ratio(change - rounding, error)))
+        residual = jnp.minimum(residual, 10 * safe_sqrt(error + change + misfit))  # without noise
+        residual = jnp.where(error + misfit < problem.enough * problem.contrast, 0, residual)
+
+        swings = (inner(move, control.move) < 0) & (old.t % ALIGN_EVERY > 1)  # not from aligning
+        adapted = jnp.clip(damping * jnp.where(swings, 0.7, 1.03), _LEAST_DAMPING, _MOST_DAMPING)
+        kept = PaceControl(adapted, move, residual, problem.mean(abs2(new.z)))
+
+        # A jump: the product sped up, and went further than its error explains.
+        limit = 4 * jnp.maximum(problem.count * error / damping**2, energy(control.move))
+        keep = (energy(move) < limit) | (damping <= _LEAST_DAMPING) | (old.t == 0)
+        keep |= self.fixed is not None
+        retry = control._replace(damping=jnp.maximum(damping / 2, _LEAST_DAMPING))
+        return keep, select(keep, kept, retry)
+
+    def residual(self, control: PaceControl) -> Scalar:
+        return control.residual
+
+    def is_sound(self, control: PaceControl) -> Flag:
+        return control.z_power < _BLOW_UP

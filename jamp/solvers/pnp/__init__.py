@@ -1,0 +1,1 @@
+"""Plug-and-play solvers. docs/imaging.md describes the options that they share."""
