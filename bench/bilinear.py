@@ -9,38 +9,23 @@ import scipy.sparse
 
 import jamp
 from bench import data
-from bench.nonlinear import normal
 from jamp import ambiguity, likelihoods, priors
-
-
-def db(estimate: object, truth: np.ndarray) -> float:
-    return 10 * np.log10(
-        np.sum(np.abs(np.asarray(estimate) - truth) ** 2) / np.sum(np.abs(truth) ** 2)
-    )
-
-
-def low_rank(
-    seed: int, share: float, snr: float = np.inf, shape=(500, 500), rank=10, is_complex=False
-) -> tuple[np.ndarray, np.ndarray]:
-    """The whole matrix, and a `share` of it in noise."""
-    rng = np.random.default_rng(seed)
-    Z = normal(rng, (shape[0], rank), is_complex) @ normal(rng, (rank, shape[1]), is_complex)
-    Y = Z + Z.std() * 10 ** (-snr / 20) * normal(rng, shape, is_complex)
-    return Z, np.where(rng.random(shape) < share, Y, np.nan)
+from tests.problems.bilinear import low_rank, sparse_codes, thinned_array
+from tests.problems.families import nmse_db, normal
 
 
 def completion() -> None:
     for share in (0.1, 0.07):
         problems = [low_rank(seed, share) for seed in range(10)]
         for rank in (10, None):
-            errors = [db(jamp.factorize(Y, rank).product, Z) for Z, Y in problems]
+            errors = [nmse_db(jamp.factorize(Y, rank).product, Z) for Z, Y in problems]
             print(f"{share:.0%}, rank={rank}: {np.median(errors):.1f} dB, worst {max(errors):.1f}")
     fits = [(Z, jamp.factorize(Y)) for Z, Y in (low_rank(seed, 0.1, 40) for seed in range(10))]
     errors = np.array([np.sum((fit.product - Z) ** 2) for Z, fit in fits])
     claimed = np.median([fit.product_var.sum() for _, fit in fits] / errors)
     print(
         f"10% at 40 dB: ranks {[fit.rank for _, fit in fits]}, "
-        f"{np.median([db(fit.product, Z) for Z, fit in fits]):.1f} dB, "
+        f"{np.median([nmse_db(fit.product, Z) for Z, fit in fits]):.1f} dB, "
         f"variance over error {claimed:.2f}"
     )
 
@@ -56,8 +41,8 @@ def other_likelihoods() -> None:
         )
         rows.append(
             (
-                db(robust.product, Z),
-                db(jamp.factorize(spoilt, 5).product, Z),
+                nmse_db(robust.product, Z),
+                nmse_db(jamp.factorize(spoilt, 5).product, Z),
                 10 * np.log10(ambiguity.error_up_to_scale(signs.product, Z)),
             )
         )
@@ -84,7 +69,7 @@ def large(rank: int | None = 10) -> None:
     Y = scipy.sparse.coo_array((np.einsum("ij,ij->i", left[rows], right[columns]), (rows, columns)))
     start = time.perf_counter()
     fit, (rows, columns) = jamp.factorize(Y, rank), rng.integers(size, size=(2, 100_000))
-    error = db(fit.at(rows, columns), np.einsum("ij,ij->i", left[rows], right[columns]))
+    error = nmse_db(fit.at(rows, columns), np.einsum("ij,ij->i", left[rows], right[columns]))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(
         f"20,000, rank={rank}: {error:.1f} dB at rank {fit.rank}, "
@@ -94,15 +79,6 @@ def large(rank: int | None = 10) -> None:
 
 def large_without_rank() -> None:
     large(None)
-
-
-def sparse_codes(
-    seed: int, atoms=20, samples=300, used=5, is_complex=False
-) -> tuple[np.ndarray, np.ndarray]:
-    rng = np.random.default_rng(seed)
-    D = normal(rng, (atoms, atoms), is_complex)
-    X = normal(rng, (atoms, samples), is_complex) * (rng.random((atoms, samples)).argsort(0) < used)
-    return D / np.linalg.norm(D, axis=0), X
 
 
 def dictionary() -> None:
@@ -119,18 +95,6 @@ def dictionary() -> None:
                 f"learning {list(right.learned)}, {restarts} starts: "
                 f"median {np.median(errors):.1f} dB, {np.sum(errors < -40)} of 20 under -40"
             )
-
-
-def thinned_array(seed: int, sensors=128, cells=256, targets=10, snapshots=16, snr=40.0) -> tuple:
-    rng = np.random.default_rng(seed)
-    places = rng.choice(cells, sensors, replace=False)
-    A = np.exp(-2j * np.pi * np.outer(places, np.arange(cells)) / cells) / np.sqrt(sensors)
-    X = normal(rng, (cells, snapshots), True) * (
-        rng.random((cells, snapshots)).argsort(0) < targets
-    )
-    gains = rng.uniform(0.7, 1.3, sensors) * np.exp(1j * rng.uniform(-1, 1, sensors) * np.pi / 4)
-    Z = gains[:, None] * (A @ X)
-    return A, X, gains, Z + Z.std() * 10 ** (-snr / 20) * normal(rng, Z.shape, True)
 
 
 def calibration() -> None:

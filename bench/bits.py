@@ -7,9 +7,9 @@ import numpy as np
 
 import jamp
 from bench.data import FIGURES
-from bench.families import iid
-from bench.nonlinear import error, fixed_energy
 from jamp import likelihoods, priors
+from tests.problems.families import iid
+from tests.problems.nonlinear import error, fixed_energy
 
 N, RATE, SNR_DB, TRIALS = 1000, 0.05, 40, 11
 RATIOS = (0.25, 0.5, 1, 2, 4)

@@ -8,8 +8,7 @@ import jamp
 from bench import data, noisy_training
 from bench.imaging import deblurred, pictures
 from jamp import denoisers, likelihoods, operators
-
-NOISE = noisy_training.NOISE
+from tests.problems.noisy_training import LOSSES, NOISE
 
 
 def moves(A: operators.Operator, y: np.ndarray, denoiser: object, steps: int) -> np.ndarray:
@@ -22,7 +21,7 @@ def moves(A: operators.Operator, y: np.ndarray, denoiser: object, steps: int) ->
 
 def main() -> None:
     blank = denoisers.Lipschitz(jax.random.key(0))
-    bounded = noisy_training.trained(blank, *noisy_training.LOSSES["Noise2Noise"], steps=3000)
+    bounded = noisy_training.trained(blank, *LOSSES["Noise2Noise"], steps=3000)
     print(f"BSD68 {noisy_training.score(bounded, data.images('bsd68')):.2f} dB")
     print(f"deblurring at noise 7.65: {np.mean(deblurred(7.65, bounded)):.2f} dB")
 

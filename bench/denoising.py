@@ -8,10 +8,7 @@ from skimage import restoration
 
 from bench import data
 from jamp import denoisers
-
-
-def psnr(estimate: object, truth: np.ndarray) -> float:
-    return float(10 * np.log10(255**2 / np.mean((np.clip(estimate, 0, 255) - truth) ** 2)))
+from tests.problems.images import psnr
 
 
 def scikit_tv(weight: float):

@@ -6,8 +6,8 @@ import numpy as np
 import optax
 
 import jamp
-from bench.evolution import SPARSE, Case, simulate
 from jamp import ensembles, likelihoods
+from tests.problems.evolution import SPARSE, Case, simulate
 
 RATIO, NOISE_VAR = 1.0, 1e-4
 DEVIATION = (0.1 / RATIO) ** 0.5  # of z

@@ -12,9 +12,9 @@ from skimage.transform import resize
 
 import jamp
 from bench import data
-from bench.denoising import psnr
 from bench.imaging import pictures
 from jamp import denoisers, likelihoods, operators
+from tests.problems.images import psnr
 
 MODEL = "google/ddpm-cifar10-32"
 

@@ -1,6 +1,5 @@
 """ML-VAMP on a random ReLU network, and on a decoder of digits. Arguments pick from the tasks."""
 
-import itertools
 import sys
 import time
 
@@ -10,39 +9,13 @@ import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
 import optax
-from scipy.special import ndtri
 from sklearn.linear_model import lasso_path
 
 import jamp
 from bench import data
-from jamp import ensembles, layers, learn, likelihoods, priors
-
-SIZES, ACTIVE = (20, 100, 500), 0.4
-
-
-def network(seed: int, sizes: tuple[int, ...] = SIZES) -> priors.Generative:
-    """With biases that leave about a share `ACTIVE` of each layer above 0."""
-    rng, stages, power = np.random.default_rng(seed), [], 1.0
-    for inputs, outputs in itertools.pairwise(sizes):
-        weight = rng.standard_normal((outputs, inputs)) / np.sqrt(inputs * power)
-        stages += [
-            layers.Linear(weight, ndtri(ACTIVE) + 0.1 * rng.standard_normal(outputs)),
-            layers.ReLU(),
-        ]
-        power = 0.33
-    return priors.Generative(stages)
-
-
-def trial(seed: int, m: int, prior: priors.Generative, snr: float = 1e3) -> tuple:
-    first, second, third = jax.random.split(jax.random.key(seed), 3)
-    size = prior.sizes(())[1]
-    A, x = ensembles.IID(m, size).sample(first), prior.sample(second, (size,))
-    noise = likelihoods.Gaussian(jnp.mean((A @ x) ** 2) / snr)
-    return A, x, noise.sample(third, A @ x), noise
-
-
-def error_db(estimate: object, x: object) -> float:
-    return float(10 * np.log10(np.sum((estimate - x) ** 2) / np.sum(x**2)))
+from jamp import ensembles, learn, priors
+from tests.problems.families import nmse_db
+from tests.problems.generative import SIZES, network, trial
 
 
 def random_network() -> None:
@@ -55,7 +28,7 @@ def random_network() -> None:
             predicted = jamp.state_evolution(ensembles.IID(m, len(x)), prior, noise).fixed_point
             estimates = (jamp.solve(A, y, *model).x for model in ((prior, noise), (prior,), ()))
             found.append(
-                [*(error_db(v, x) for v in estimates), 10 * np.log10(predicted / np.mean(x**2))]
+                [*(nmse_db(v, x) for v in estimates), 10 * np.log10(predicted / np.mean(x**2))]
             )
         rows.append(np.median(found, axis=0))
         print(
@@ -127,7 +100,7 @@ def digits() -> None:
     def report(name: str, estimate: object) -> None:
         jax.block_until_ready(estimate(ys[0]))
         start = time.perf_counter()
-        errors = [error_db(estimate(y), x) for y, x in zip(ys, unseen, strict=True)]
+        errors = [nmse_db(estimate(y), x) for y, x in zip(ys, unseen, strict=True)]
         print(
             f"{name}: {np.median(errors):.2f} dB, {(time.perf_counter() - start) / len(ys):.3f} s",
             flush=True,
@@ -141,7 +114,7 @@ def digits() -> None:
                 lambda y, w=weight, s=starts: descended(mlp, A, y, jnp.array(w), s),
             )
     paths = (lasso_path(np.asarray(A), np.asarray(y), positive=True, tol=1e-3)[1].T for y in ys)
-    best = [min(error_db(v, x) for v in path) for path, x in zip(paths, unseen, strict=True)]
+    best = [min(nmse_db(v, x) for v in path) for path, x in zip(paths, unseen, strict=True)]
     print(f"non-negative lasso, at the best weight for each digit: {np.median(best):.2f} dB")
 
 

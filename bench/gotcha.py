@@ -7,7 +7,7 @@ from scipy.constants import speed_of_light
 
 import jamp
 from bench.data import Pulses, gotcha_pulses
-from bench.families import nmse_db
+from tests.problems.families import nmse_db
 
 SHAPE = (512, 512)
 PIXEL = 0.29  # m

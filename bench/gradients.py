@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 
 import jamp
-from bench.families import draw, iid
 from jamp import likelihoods, priors
+from tests.problems.families import draw, iid
 
 
 def loss(rate, y, A, *, solver, learns, **options):

@@ -8,8 +8,8 @@ from skimage import restoration
 
 import jamp
 from bench import data
-from bench.denoising import psnr
 from jamp import denoisers, ensembles, likelihoods, operators
+from tests.problems.images import psnr
 
 
 def pictures() -> list[np.ndarray]:

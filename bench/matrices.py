@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 
 import jamp
-from bench.families import FAMILIES, MORE_FAMILIES, Problem, draw, gap_db
+from tests.problems.families import FAMILIES, MORE_FAMILIES, Problem, draw, gap_db
 
 
 def outcome(p: Problem) -> tuple[float, bool, bool]:

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from bench import data
-from bench.denoising import psnr
 from jamp import learn, operators
+from tests.problems.images import psnr
 
 SIDE, NOISE, COUNT, STEPS = 64, 2.0, 4, 1000
 

@@ -3,77 +3,10 @@
 import argparse
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jamp import likelihoods, priors
-
-ROWS = Path(__file__).parents[1] / "tests/data/moments.json"
-EPS = np.finfo(np.float32).eps
-
-MODELS = {
-    "bernoulli_gaussian": priors.BernoulliGaussian,
-    "gaussian_mixture": priors.GaussianMixture,
-    "laplace": priors.Laplace,
-    "bernoulli_exponential": priors.BernoulliExponential,
-    "discrete": priors.Discrete,
-    "uniform": priors.Uniform,
-    "gaussian": likelihoods.Gaussian,
-    "laplace_noise": likelihoods.Laplace,
-    "probit": likelihoods.Probit,
-    "logistic": likelihoods.Logistic,
-    "quantized": likelihoods.Quantized,
-    "poisson_exp": lambda: likelihoods.Poisson("log"),
-    "poisson_linear": likelihoods.Poisson,
-    "magnitude": likelihoods.Magnitude,
-}
-
-
-class Errors(NamedTuple):
-    mean: float  # in posterior standard deviations, beyond the rounding of the inputs
-    var: float  # relative, where float32 can hold it
-    log_evidence: float  # relative, or absolute under 1
-    finite_gradients: bool
-
-
-@jax.jit
-def _evaluate(model: Any, y: Any, r: Any, var: Any) -> tuple[Any, Any]:
-    given = () if y is None else (y,)
-
-    def outputs(model: Any, r: Any, var: Any) -> tuple[jax.Array, ...]:
-        return *model.posterior(*given, r, var), model.log_evidence(*given, r, var)
-
-    def added(*inputs: Any) -> jax.Array:
-        mean, var, _, _, log_evidence = outputs(*inputs)
-        return jnp.real(mean) + var + log_evidence
-
-    return outputs(model, r, var), jax.grad(added, (0, 1, 2))(model, r, var)
-
-
-def errors(row: dict, model: Any = None) -> Errors:
-    """Of `model`; by default, of the built-in one that the row describes."""
-
-    def number(value: Any) -> Any:
-        is_pair = row["kind"].endswith("complex") and np.shape(value)[-1:] == (2,)
-        return np.array(value) @ [1, 1j] if is_pair else value
-
-    parameters, y = {name: number(value) for name, value in row["params"].items()}, row.get("y")
-    if row["kind"] == "quantized":
-        parameters["edges"], y = [float(edge) for edge in y], 1.0
-    model = model or MODELS[row["kind"].removesuffix("_complex")](**parameters)
-    r, mean = number(row["mean_in"]), number(row["mean"])
-    outputs, slopes = _evaluate(model, y, np.array(r), row["var_in"])
-    found, var, _, _, log_evidence = (complex(v) for v in outputs)
-    miss = max(abs(found - mean) - 2 * EPS * max(abs(r), abs(mean)), 0)
-    return Errors(
-        miss / max(row["var"], 1e-70) ** 0.5,
-        abs(var - row["var"]) / max(row["var"], 1e-34),
-        abs(log_evidence - row["log_z"]) / max(abs(row["log_z"]), 1),
-        all(np.isfinite(v).all() for v in (*outputs, *jax.tree.leaves(slopes))),
-    )
+from tests.problems.moments import ROWS, errors
 
 
 def main() -> None:

@@ -7,8 +7,8 @@ import numpy as np
 
 import jamp
 from bench.data import FIGURES, mstar_chips
-from bench.families import nmse_db
 from bench.lasso import best_lasso
+from tests.problems.families import nmse_db
 
 SIZE = 96
 MASKS = 5

@@ -13,18 +13,12 @@ import numpy as np
 import optax
 
 from bench import data
-from bench.denoising import psnr
 from bench.imaging import deblurred
 from jamp import denoisers, learn
+from tests.problems.images import psnr
+from tests.problems.noisy_training import LOSSES, NOISE
 
-NOISE, STEPS, RATE, COUNT, SIDE = 25.0, 8000, 5e-3, 8, 48
-FIRST, SECOND, CLEAN = range(3)
-LOSSES = {  # each with the looks that its batches hold
-    "supervised": (learn.Supervised(NOISE**2), [FIRST, CLEAN]),
-    "Noise2Noise": (learn.Noise2Noise(NOISE**2), [FIRST, SECOND]),
-    "SURE": (learn.SURE(NOISE**2), [FIRST]),
-    "Noise2Void": (learn.Noise2Void(NOISE**2), [FIRST]),
-}
+STEPS, RATE, COUNT, SIDE = 8000, 5e-3, 8, 48
 
 
 def patches(looks: np.ndarray, count: int = COUNT) -> Iterator[tuple[np.ndarray, ...]]:

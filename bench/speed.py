@@ -15,10 +15,10 @@ import numpy as np
 import scipy.fft
 
 import jamp
-from bench import families
 from bench.baseline import em_gamp
-from bench.families import nmse_db
 from bench.peers.contest import peak_megabytes
+from tests.problems import families
+from tests.problems.families import nmse_db
 
 CALLS = {
     "GAMP": {"prior": jamp.priors.BernoulliGaussian(), "solver": jamp.GAMP()},
@@ -124,6 +124,13 @@ def probit_step(m: int = 2000, n: int = 1000, steps: int = 100) -> None:
         print(f"{name} step: {1e3 * value / steps:.3f} ms, {value / seconds['Gaussian']:.2f} times")
 
 
+def kernels() -> None:
+    """Counts in the compiled program, which show a change that is too small to time."""
+    A, y = (jax.ShapeDtypeStruct(shape, np.float32) for shape in ((1000, 2000), (1000,)))
+    text = jax.jit(functools.partial(estimate, "GAMP")).lower(A, y).compile().as_text()
+    print(f"GAMP, 1000 by 2000: {text.count('fusion(')} fusions, {text.count(' dot(')} dots")
+
+
 def _in_new_process(task: Callable[..., Any], *arguments: Any) -> Any:
     with multiprocessing.get_context("spawn").Pool(1) as fresh:
         return fresh.apply(task, arguments)
@@ -172,6 +179,6 @@ def matrix_free() -> None:
 
 
 if __name__ == "__main__":
-    for task in (first_call, matrix_free, ill_conditioned, probit_step, single, batch):
+    for task in (kernels, first_call, matrix_free, ill_conditioned, probit_step, single, batch):
         if task.__name__ in sys.argv or len(sys.argv) == 1:
             task()

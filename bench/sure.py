@@ -6,8 +6,9 @@ import jax
 import numpy as np
 
 from bench import data
-from bench.unfolding import M, N, examples, scores
+from bench.unfolding import M, N, scores
 from jamp import denoisers, ensembles, learn
+from tests.problems.unfolding import examples
 
 
 def accuracy() -> None:

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 
 import jamp
-from bench.families import Problem, iid, nmse_db
 from jamp import Learn, likelihoods, priors
+from tests.problems.families import Problem, iid, nmse_db
 
 SEEDS = 15
 RATE = 0.1

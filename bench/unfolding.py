@@ -4,14 +4,14 @@ import argparse
 import functools
 import itertools
 import time
-from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
-from bench.evolution import geometric
 from jamp import ensembles, learn
+from tests.problems.evolution import geometric
+from tests.problems.unfolding import examples
 
 M, N = 250, 500
 NETWORKS = {
@@ -25,17 +25,6 @@ NETWORKS = {
     ),
     "LISTA": (learn.LISTA, 16, ensembles.IID(M, N)),
 }
-
-
-def examples(
-    A: jax.Array, seed: int, size: int, snr: float = 1e4
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    rng, A = np.random.default_rng(seed), np.asarray(A)
-    m, n = A.shape
-    deviation = float(np.sqrt(0.1 * np.sum(A**2) / m / snr))
-    while True:
-        xs = rng.standard_normal((size, n), np.float32) * (rng.random((size, n)) < 0.1)
-        yield xs @ A.T + deviation * rng.standard_normal((size, m), np.float32), xs
 
 
 def scores(net: Any) -> tuple[float, float]:
