@@ -31,7 +31,9 @@ def scalar_gamp(problem, state, x_bar, damping):
 
 class OnlyAStep(jamp.Solver):
     def step(self, problem, cache, state, damping):
-        return jamp.Estimate(*scalar_gamp(problem, state, state.x, 1.0))
+        old_x_bar = state.r - state.r_var * problem.A.adjoint(state.s)  # it has no field
+        x_bar = damp(old_x_bar, state.x, damping)
+        return jamp.Estimate(*scalar_gamp(problem, state, x_bar, damping))
 
 
 class DampedState(NamedTuple):
