@@ -67,6 +67,8 @@ nav:
       - generative.md
       - bilinear.md
       - scale.md
+      - architecture.md
+      - glossary.md
   - Notebooks:
       - Overview: notebooks.md
       - notebooks/sar.md

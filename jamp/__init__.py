@@ -10,7 +10,6 @@ from jamp import (
     operators,
     plot,
     priors,
-    solvers,
     testing,
 )
 from jamp._engine import ConvergenceWarning, PerStep, SolveError, Status
@@ -71,7 +70,6 @@ __all__ = [
     "plot",
     "priors",
     "solve",
-    "solvers",
     "state_evolution",
     "testing",
     "threshold",

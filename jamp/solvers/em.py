@@ -56,7 +56,9 @@ class EM(Solver[Cache, EMState]):
 
         # E step. A variance may come back as one number for all entries.
         inner = self.inner.step(tuned, cache, state.inner, damping)
-        inner = jax.tree.map(lambda new, old: jnp.broadcast_to(new, old.shape), inner, state.inner)
+        inner = jax.tree.map(
+            lambda new, old: jnp.broadcast_to(new, jnp.shape(old)), inner, state.inner
+        )
         if noise_scale is not None:
             inner = _identifiability.hold_scale(problem, inner, self.inner.estimate(inner))
 

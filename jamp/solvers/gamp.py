@@ -61,7 +61,7 @@ class GAMPCache(NamedTuple):
 
 
 class GAMP(Solver[GAMPCache, GAMPState]):
-    """Generalised AMP: y ~ likelihood(A x), for A with independent entries of any sizes and means.
+    """Generalised AMP: y ~ likelihood(A x), for A with independent entries.
 
         p_var = |A|^2 x_var,            p = A x - p_var s         output linear step
         s = g_out(p, p_var),            s_var = -dg_out/dp        output nonlinear step
@@ -71,6 +71,7 @@ class GAMP(Solver[GAMPCache, GAMPState]):
     `damping` in (0, 1] is the weight of each new message; None adapts it and takes back bad
     steps. `remove_mean` treats the row and column means of A exactly. `exact_variances` uses
     every |A_ij|^2, at two more passes a step, instead of a row scale times a column scale.
+    The paper's algorithm is `GAMP(1.0, remove_mean=False, exact_variances=True)`.
     Rangan, Generalized approximate message passing for estimation with random linear mixing, 2011.
 
     >>> import jamp, jax
@@ -109,16 +110,16 @@ class GAMP(Solver[GAMPCache, GAMPState]):
         # Output nonlinear step.
         _, _, s, s_var = problem.g_out(p, p_var)
 
-        # Not in the paper: mean removal, a scale that is 1 under a given model, and damping.
-        p, s, mean_precision = fit_means(cache.means, p, s, s_var, state.s, state.x_var)
+        # Not in the paper: mean removal; a scale, which cancels in r and divides r_var; damping.
+        p, s, from_means = fit_means(cache.means, p, s, s_var, state.s, state.x_var)
         scale = problem.residual_scale(s, s_var)
         s = damp(state.s, times(scale, s), damping)
         s_var = damp(state.s_var, scale * s_var, damping)
         x_bar = damp(state.x_bar, state.x, damping)
 
-        # Input linear step.
+        # Input linear step. The paper has from_means = 0, and x_bar = x.
         AHs, adjoint_memo = cache.adjoint(A, s, state)
-        r_var = variance_of(A2.adjoint(s_var) + scale * mean_precision)
+        r_var = variance_of(A2.adjoint(s_var) + scale * from_means)
         r = x_bar + times(r_var, AHs)
 
         # Input nonlinear step.

@@ -24,22 +24,22 @@ class VAMPState(NamedTuple):
     """Index 1 is the denoiser's and the likelihood's side, and 2 the LMMSE estimator's."""
 
     x1: X
-    x1_var: XVar  # 1 / eta_1
+    x1_var: XVar  # its mean is 1 / eta_1
     r1: X
     r1_var: XVar  # 1 / gamma_1
     p1: Z
     p1_var: ZVar  # 1 / tau_1
-    s: Score  # the LMMSE residual over the noise variance
-    s_var: Curvature
+    s: Score  # not in the papers: (p2 - A x2) / p2_var
+    s_var: Curvature  # (1 - beta2) / p2_var, which |s|^2 averages to
     r2: X
     r2_var: XVar  # 1 / gamma_2
 
 
 class VAMP(Solver[LMMSE, VAMPState]):
-    """Vector AMP: y ~ likelihood(A x), for any spectrum of A. Also called OAMP, and GVAMP.
+    """Vector AMP: y ~ likelihood(A x), for any spectrum of A; GVAMP, if the noise is not Gaussian.
 
     A denoiser and an LMMSE estimator take turns. Each passes on its extrinsic belief, which is
-    its posterior over its input. A step begins after the denoiser, so that it ends with x1:
+    its posterior divided by its input. A step begins after the denoiser, so that it ends with x1:
 
         alpha1 = mean(x1_var) / r1_var
         r2 = (x1 - alpha1 r1) / (1 - alpha1),    r2_var = r1_var alpha1 / (1 - alpha1)
@@ -50,7 +50,7 @@ class VAMP(Solver[LMMSE, VAMPState]):
     Any other likelihood than white Gaussian noise takes a turn of the same kind on z = A x. It gets
     p1 from the LMMSE estimator, and its extrinsic belief p2 stands for y and its noise.
 
-    `damping` in (0, 1] is the weight of each new message; None adapts it. `factorize` chooses
+    `damping` in (0, 1] is the weight of each new r2 and p1; None adapts it. `factorize` chooses
     between one SVD, shared by a batch, and conjugate gradients; None factorises small stored
     matrices. `exact_variances` takes no means over entries, which is expectation propagation and
     costs a QR decomposition a step.
@@ -84,7 +84,7 @@ class VAMP(Solver[LMMSE, VAMPState]):
     def step(self, problem: Problem, lmmse: LMMSE, state: VAMPState, damping: Scalar) -> VAMPState:
         r1, p1 = Belief(state.r1, state.r1_var), Belief(state.p1, state.p1_var)
 
-        # From the denoiser: alpha1, r2 and r2_var.
+        # From the denoiser: alpha1, r2 and r2_var. The paper damps x1 and gamma_1 instead.
         r2 = extrinsic(Belief(state.x1, lmmse.mean_over_x(state.x1_var)), r1, lmmse.max_alpha)
         r2 = damp(Belief(state.r2, state.r2_var), r2, damping)
 
@@ -92,12 +92,14 @@ class VAMP(Solver[LMMSE, VAMPState]):
         p2 = Belief(problem.y, problem.noise_var) if problem.is_white else _p2(problem, lmmse, p1)
 
         # From the LMMSE estimator: x2 and alpha2 give r1 and r1_var; likewise A x2 gives p1.
-        last_solve = Ridge(state.r1 - state.r2, state.s)  # which conjugate gradients start from
+        # For speed alone, conjugate gradients start along the last x2 - r2, which r1 - r2 is too.
+        last_solve = Ridge(state.r1 - state.r2, state.s)
         r1, new_p1, s, s_var = lmmse(problem, r2, p2, last_solve)
         p1 = new_p1 if problem.is_white else damp(p1, new_p1, damping)
 
         # Not in the paper: unless the denoiser is Bayesian, only the residual shows r1's error.
         r1_var = r1.var if problem.prior.is_bayesian else r1.var / problem.residual_scale(s, s_var)
+        # The paper advises a clip.
         r1 = Belief(r1.mean, jnp.clip(r1_var, resolution(r1_var.dtype), UNINFORMED))
 
         # Denoising.
@@ -118,9 +120,12 @@ class VAMP(Solver[LMMSE, VAMPState]):
 
 
 def _p2(problem: Problem, lmmse: LMMSE, p1: Belief) -> Belief:
-    """`extrinsic` for the likelihood, whose divergence is beta1 = mean(z1_var) / p1_var.
+    """The likelihood's extrinsic belief, with beta1 = mean(z1_var) / p1_var and gain = 1 - beta1:
 
-    A weak measurement has beta1 near 1, so z1 - p1 and gain = 1 - beta1 come from g_out itself.
+        p2 = (z1 - beta1 p1) / gain = p1 + p1_var score / gain,     p2_var = p1_var beta1 / gain
+
+    A weak measurement has beta1 near 1, so the gain comes from the curvature, without cancellation.
+    The floors keep it positive, and rows of A that are 0 get no measurement.
     """
     p1_var = jnp.maximum(p1.var, resolution(p1.var.dtype))
     _, z1_var, score, curvature = problem.g_out(p1.mean, p1_var)
