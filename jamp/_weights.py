@@ -4,8 +4,9 @@ import hashlib
 import json
 import os
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import equinox as eqx
 import jax
@@ -13,6 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 import safetensors
 import safetensors.numpy
+from jax.tree_util import KeyPath
+from jaxtyping import PyTree
 
 T = TypeVar("T")
 
@@ -21,15 +24,15 @@ FORMAT_VERSION = 1
 Arrays = dict[str, np.ndarray]
 
 
-def _is_key(leaf: Any) -> bool:
+def _is_key(leaf: object) -> bool:
     return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _name(path: Any) -> str:
+def _name(path: KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
-def arrays_of(tree: Any) -> Arrays:
+def arrays_of(tree: PyTree) -> Arrays:
     """The numbers in a pytree, by the path to each."""
     return {
         _name(path): np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
@@ -46,7 +49,9 @@ def _checksum(tensors: Arrays, header: str) -> str:
     return digest.hexdigest()
 
 
-def write(path: str | os.PathLike[str], arrays: Arrays, recipe: Any = None) -> None:
+def write(
+    path: str | os.PathLike[str], arrays: Arrays, recipe: Mapping[str, object] | None = None
+) -> None:
     """Replace the file in one move, so that a crash leaves the old one."""
     pairs = sorted(name for name, v in arrays.items() if np.iscomplexobj(v))
     tensors = {
@@ -72,7 +77,7 @@ def write(path: str | os.PathLike[str], arrays: Arrays, recipe: Any = None) -> N
         draft.unlink(missing_ok=True)
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Arrays, Any]:
+def read(path: str | os.PathLike[str]) -> tuple[Arrays, Mapping[str, object] | None]:
     """The arrays and the recipe that `write` was given."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
@@ -95,7 +100,7 @@ def read(path: str | os.PathLike[str]) -> tuple[Arrays, Any]:
     return tensors, header["recipe"]
 
 
-def restored(like: T, arrays: Arrays, source: Any) -> T:
+def restored(like: T, arrays: Arrays, source: str | os.PathLike[str]) -> T:
     """`like`, with every number in it taken from `arrays`."""
     wanted = arrays_of(like)
 
@@ -111,7 +116,7 @@ def restored(like: T, arrays: Arrays, source: Any) -> T:
                 f"{kind(wanted, name)} here"
             )
 
-    def fill(path: Any, leaf: Any) -> Any:
+    def fill(path: KeyPath, leaf: PyTree) -> PyTree:
         if not eqx.is_array_like(leaf):
             return leaf
         array = arrays[_name(path)]

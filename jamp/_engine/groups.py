@@ -3,20 +3,26 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TypeAlias
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
+
+from jamp._engine.status import Run
+from jamp._numerics.types import Count, Flag
 
 _LEFT_BEHIND = 4  # a group breaks up when one in this many of its lanes is left
 _LAST_GROUP = 16  # how many times smaller the groups of the slowest lanes are
 
-Advance = Callable[[Any, Array], tuple[Any, Any]]
+Progress: TypeAlias = tuple[Run, PyTree]  # a run, and the history of all its steps
+Advance: TypeAlias = Callable[[Run, Count], Progress]
+IsRunning: TypeAlias = Callable[[Run], Flag]
 
 
-def in_groups(advance: Advance, is_running: Callable[[Any], Array], start: Any, size: int) -> Any:
+def in_groups(advance: Advance, is_running: IsRunning, start: Run, size: int) -> Progress:
     """`advance(start, 0)`, which under `vmap` takes `size` lanes at a time.
 
     `advance(run, few)` continues until only `few` lanes are running, and returns the run and its
@@ -32,17 +38,19 @@ def in_groups(advance: Advance, is_running: Callable[[Any], Array], start: Any, 
 
 
 @eqx.filter_custom_jvp
-def _grouped(advance: Advance, is_running: Any, start: Any, *, size: int) -> Any:
+def _grouped(advance: Advance, is_running: IsRunning, start: Run, *, size: int) -> Progress:
     arrays, rest = eqx.partition((advance, is_running), eqx.is_array)
     leaves, structure = jax.tree.flatten(arrays)
 
-    def closed(leaves: list[Array]) -> Any:
+    def closed(leaves: list[Array]) -> tuple[Advance, IsRunning]:
         return eqx.combine(jax.tree.unflatten(structure, leaves), rest)
 
-    def one_lane(leaves: list[Array], run: Any, few: int = 0) -> Any:
+    def one_lane(leaves: list[Array], run: Run, few: int = 0) -> Progress:
         return closed(leaves)[0](run, jnp.int32(few))
 
-    def all_lanes(lanes: int, batched: list[Any], leaves: list[Array], start: Any) -> Any:
+    def all_lanes(
+        lanes: int, batched: list[PyTree[bool]], leaves: list[Array], start: Run
+    ) -> tuple[Progress, PyTree[bool]]:
         axes = [0 if is_batched else None for is_batched in batched[0]]
         start = jax.tree.map(
             lambda v, is_batched: v if is_batched else jnp.broadcast_to(v, (lanes, *v.shape)),
@@ -50,12 +58,14 @@ def _grouped(advance: Advance, is_running: Any, start: Any, *, size: int) -> Any
             batched[1],
         )
 
-        def queue(runs: Any) -> Array:
+        def queue(runs: Run) -> Array:
             """Lanes that have come equally far go together, the least advanced first."""
             running = jax.vmap(lambda own, run: closed(own)[1](run), (axes, 0))(leaves, runs)
             return jnp.argsort(jnp.where(running, runs.steps, jnp.iinfo(jnp.int32).max))
 
-        def next_group(width: int, few: int, batch: Any, group: Array | None) -> tuple[Any, None]:
+        def next_group(
+            width: int, few: int, batch: Progress, group: Array | None
+        ) -> tuple[Progress, None]:
             group = queue(batch[0])[:width] if group is None else group
             own = [
                 v if k is None else jnp.asarray(v)[group] for v, k in zip(leaves, axes, strict=True)
@@ -65,7 +75,7 @@ def _grouped(advance: Advance, is_running: Any, start: Any, *, size: int) -> Any
             done = after, jax.vmap(_continued)(history, rest, before.steps)
             return jax.tree.map(lambda v, new: v.at[group].set(new), batch, done), None
 
-        def everyone() -> Any:
+        def everyone() -> Progress:
             return jax.vmap(one_lane, (axes, 0))(leaves, start)
 
         if lanes <= size:
@@ -85,7 +95,9 @@ def _grouped(advance: Advance, is_running: Any, start: Any, *, size: int) -> Any
 
 
 @_grouped.def_jvp
-def _grouped_jvp(primals: Any, tangents: Any, *, size: int) -> Any:
+def _grouped_jvp(
+    primals: tuple[Advance, IsRunning, Run], tangents: PyTree, *, size: int
+) -> tuple[Progress, PyTree]:
     return eqx.filter_jvp(lambda advance, _, start: advance(start, jnp.int32(0)), primals, tangents)
 
 
@@ -100,11 +112,11 @@ def _plan(lanes: int, size: int) -> list[tuple[int, int, int]]:
     ]
 
 
-def _repeated(entries: Any, like: Any) -> Any:
+def _repeated(entries: PyTree, like: PyTree) -> PyTree:
     return jax.tree.map(lambda v, all: jnp.broadcast_to(v[:, None], all.shape), entries, like)
 
 
-def _continued(old: Any, new: Any, taken: Array) -> Any:
+def _continued(old: PyTree, new: PyTree, taken: Count) -> PyTree:
     """A history that is `old` for the steps already `taken`."""
 
     def joined(old: Array, new: Array) -> Array:

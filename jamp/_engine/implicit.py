@@ -1,19 +1,23 @@
 """Derivatives of a fixed point, from the point alone: du = (I - dstep/du)^-1 dstep."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
+from jaxtyping import Float
 
-from jamp._engine.scan import Iteration, Run, run
-from jamp._engine.status import Status
+from jamp._engine.scan import Iteration, Problem, State, run
+from jamp._engine.status import Run, Status
 from jamp._numerics.arrays import energy, from_real_parts, inner, ratio, real_parts, total
 from jamp._numerics.batching import constant, select
+from jamp._numerics.krylov import Product
+from jamp._numerics.types import Count, Flag, Scalar
+
+_Flat: TypeAlias = Float[Array, " size"]  # all variables of a state
 
 _MAX_STEPS = 1600
 _LOOSEST = 3e-5
@@ -24,18 +28,24 @@ _SWING = 0.6
 _SETTLING = 4  # steps in which a change may still be on its way through the state
 
 
-def differentiated(iteration: Iteration, problem: Any, start: Any, end: Run, tol: Array) -> Run:
+def differentiated(
+    iteration: Iteration[Problem, State],
+    problem: Problem,
+    start: State,
+    end: Run[State],
+    tol: Scalar,
+) -> Run[State]:
     """`end`, a run from `start` that carries no derivatives, with those of its fixed point."""
     # A run that failed or never began has none, and a step from its end could poison a batch's.
     failed = (end.status >= int(Status.DIVERGED)) | (end.steps == 0)
     state = select(failed, constant(start), end.state)
-    has_arrived = iteration.residual(problem, state) < _FAR
+    is_near_fixed_point = iteration.residual(problem, state) < _FAR
     iteration, varies = iteration.fixed_point_map(state)
     point, rest = eqx.partition(state, varies)
     flat, unflatten = ravel_pytree(jax.tree.map(real_parts, point))
     scale = ravel_pytree(jax.tree.map(lambda v: _scale(real_parts(v)), point))[0]
 
-    def moved(offset: Array) -> Any:
+    def moved(offset: Array) -> State:
         """The offset is in units of each value, so that one norm suits them all."""
         parts = unflatten(flat + scale * offset)
         values = jax.tree.map(from_real_parts, parts)
@@ -47,7 +57,7 @@ def differentiated(iteration: Iteration, problem: Any, start: Any, end: Run, tol
 
     eps = jnp.finfo(tol.dtype).eps
     solve = functools.partial(
-        _solve, failed, constant(has_arrived), jnp.clip(tol, 100 * eps, _LOOSEST)
+        _solve, failed, constant(is_near_fixed_point), jnp.clip(tol, 100 * eps, _LOOSEST)
     )
     offset = jax.lax.custom_root(
         displacement,
@@ -68,25 +78,25 @@ def _scale(value: Array) -> Array:
 
 
 class _Iterate(NamedTuple):
-    solution: Array
-    residual: Array
-    relaxation: Array
-    least: Array  # norm of a residual
-    age: Array  # of the relaxation, in steps
-    stalls: Array  # steps that set no record, at a residual that rounding may explain
+    solution: _Flat
+    residual: _Flat
+    relaxation: Scalar
+    least: Scalar  # norm of a residual
+    age: Count  # of the relaxation, in steps
+    stalls: Count  # steps that set no record, at a residual that rounding may explain
 
 
-class _Relaxation(Iteration):
+class _Relaxation(Iteration[_Flat, _Iterate]):
     """Solves product(v) = rhs by the linearised steps, which contract as the solver's did. They
     are shortened if they swing or grow."""
 
-    product: Callable[[Array], Array]
+    product: Product
 
-    def init(self, problem: Array) -> _Iterate:
+    def init(self, problem: _Flat) -> _Iterate:
         size, zero = jnp.linalg.norm(problem), jnp.int32(0)
         return _Iterate(problem, problem, jnp.ones_like(size), size, zero, zero)
 
-    def step(self, problem: Array, state: _Iterate) -> _Iterate:
+    def step(self, problem: _Flat, state: _Iterate) -> _Iterate:
         residual = problem - self.product(state.solution)
         size, is_young = jnp.linalg.norm(residual), state.age < _SETTLING
         swings = inner(residual, state.residual) < -_SWING * energy(state.residual)
@@ -100,23 +110,26 @@ class _Relaxation(Iteration):
         age = jnp.where(shortens, 0, state.age + 1)
         return _Iterate(solution, residual, relaxation, least, age, stalls)
 
-    def residual(self, problem: Array, state: _Iterate) -> Array:
+    def residual(self, problem: _Flat, state: _Iterate) -> Scalar:
         relative = ratio(jnp.linalg.norm(state.residual), jnp.linalg.norm(state.solution))
         return jnp.where(state.stalls < _SETTLING, relative / state.relaxation, 0)
 
-    def is_sound(self, problem: Array, state: _Iterate) -> Array:
+    def is_sound(self, problem: _Flat, state: _Iterate) -> Flag:
         return jnp.isfinite(energy(state.solution))
 
 
 def _solve(
-    is_void: Array, has_arrived: Array, tol: Array, product: Callable[[Array], Array], rhs: Array
-) -> Array:
+    run_failed: Flag, is_near_fixed_point: Flag, tol: Scalar, product: Product, rhs: _Flat
+) -> _Flat:
     """NaN if it fails, as it does at a point that no damping would make stable."""
-    rhs = jnp.where(is_void, 0, rhs)
+    rhs = jnp.where(run_failed, 0, rhs)
     unit = jnp.max(jnp.abs(rhs))  # cotangents come in any units
     rhs, iteration = ratio(rhs, unit), _Relaxation(product)
     end = run(iteration, rhs, iteration.init(rhs), steps=_MAX_STEPS, tol=tol)
     is_solved = (end.status != int(Status.DIVERGED)) & (
         iteration.residual(rhs, end.state) < _FAILED
     )
-    return jnp.where((is_solved & has_arrived) | (unit == 0), unit, jnp.nan) * end.state.solution
+    return (
+        jnp.where((is_solved & is_near_fixed_point) | (unit == 0), unit, jnp.nan)
+        * end.state.solution
+    )

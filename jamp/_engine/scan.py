@@ -4,7 +4,7 @@ import abc
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Generic, Self, TypeAlias, TypeVar
 
 import equinox as eqx
 import jax
@@ -15,13 +15,18 @@ from jaxtyping import PyTree
 from jamp._engine.groups import in_groups
 from jamp._engine.per_step import at_step
 from jamp._engine.progress import ProgressBar
-from jamp._engine.status import Status
+from jamp._engine.status import Run, Status
 from jamp._numerics.batching import any_lane, select, sum_lanes
 from jamp._numerics.devices import on_one_cpu
-from jamp._numerics.types import Flag, Scalar
+from jamp._numerics.types import Count, Flag, Scalar
+
+if TYPE_CHECKING:
+    from jax.extend.core import Primitive
 
 Problem = TypeVar("Problem")
 State = TypeVar("State")
+
+_ScanBody: TypeAlias = Callable[[Run[State], Count], tuple[Run[State], PyTree]]
 
 _ONE_BLOCK = 50
 
@@ -47,12 +52,12 @@ class Iteration(eqx.Module, Generic[Problem, State]):
         return self, eqx.is_inexact_array
 
 
-def _is_product(primitive: Any, *operands: Any, **parameters: Any) -> bool:
+def _is_product(primitive: "Primitive", *operands: object, **parameters: object) -> bool:
     """The results that a backward pass stores: they are small, and costly to compute again."""
     return primitive.name in ("dot_general", "fft", "custom_linear_solve")
 
 
-def _touching(state: Any, constants: Any) -> Any:
+def _depend_on_matrices(state: State, constants: PyTree) -> State:
     """`state`, by an expression that reads each matrix in `constants` and compiles to nothing.
 
     Backwards, JAX 0.10 copies a matrix that only one branch reads, and zero-fills one in the other.
@@ -62,13 +67,6 @@ def _touching(state: Any, constants: Any) -> Any:
     return (
         jax.tree.map(lambda v: jnp.where(never, jnp.zeros_like(v), v), state) if matrices else state
     )
-
-
-class Run(NamedTuple):
-    state: Any
-    status: Array
-    steps: Array
-    history: Any
 
 
 def run(
@@ -82,7 +80,7 @@ def run(
     enabled: Array | bool = True,
     progress: bool = False,
     lanes: int | None = None,
-) -> Run:
+) -> Run[State]:
     """Step from `state` until it converges or diverges, at most `steps` times.
 
     `record(state)` is stacked into the history, whose last entry repeats once the run has ended.
@@ -95,14 +93,14 @@ def run(
     # pass stores 2 sqrt(steps) states instead of one per step.
     width = steps if steps <= _ONE_BLOCK else math.isqrt(steps)
 
-    def is_running(now: Run) -> Array:
+    def is_running(now: Run[State]) -> Array:
         return enabled & (now.status == int(Status.MAX_STEPS)) & (now.steps < steps)
 
-    def is_due(now: Run, last: Array) -> Array:
+    def is_due(now: Run[State], last: Array) -> Array:
         """A lane that an earlier group left behind waits for the step at which it stopped."""
         return is_running(now) & (now.steps <= last)
 
-    def take_step(now: Run, index: Array) -> tuple[Run, Any]:
+    def take_step(now: Run[State], index: Array) -> tuple[Run[State], PyTree]:
         this_iteration, this_problem = at_step((iteration, problem), index)
         new = this_iteration.step(this_problem, now.state)
         sound = this_iteration.is_sound(this_problem, new)
@@ -116,29 +114,34 @@ def run(
         count = now.steps + due.astype(now.steps.dtype)
         return Run(state, jnp.where(due, status, now.status), count, entry), entry
 
-    def skip_step(now: Run, index: Array) -> tuple[Run, Any]:
-        return now._replace(state=_touching(now.state, (iteration, problem))), now.history
+    def skip_step(now: Run[State], index: Array) -> tuple[Run[State], PyTree]:
+        return now._replace(state=_depend_on_matrices(now.state, (iteration, problem))), now.history
 
-    def skip_block(now: Run, first: Array) -> tuple[Run, Any]:
+    def skip_block(now: Run[State], first: Array) -> tuple[Run[State], PyTree]:
         now, entry = skip_step(now, first)
         return now, jax.tree.map(lambda x: jnp.broadcast_to(x, (width, *x.shape)), entry)
 
-    def advance(start: Run, few: Array | int) -> tuple[Run, Any]:
+    def advance(start: Run[State], few: Array | int) -> tuple[Run[State], PyTree]:
         """Until only `few` lanes are running."""
 
-        def when_due(work: Any, skip: Any, length: int, policy: Any = None) -> Any:
+        def when_due(
+            work: _ScanBody[State],
+            skip: _ScanBody[State],
+            length: int,
+            policy: Callable[..., bool] | None = None,
+        ) -> _ScanBody[State]:
             # Checkpoints on both sides of the branch make skipping as cheap backwards as forwards.
             checkpoint = functools.partial(jax.checkpoint, prevent_cse=False, policy=policy)
             work, skip = checkpoint(work), checkpoint(skip)
 
-            def either(now: Run, first: Array) -> tuple[Run, Any]:
-                is_crowd = sum_lanes(is_running(now).astype(jnp.int32)) > few
-                is_needed = is_crowd & any_lane(is_due(now, first + length - 1))
+            def either(now: Run[State], first: Array) -> tuple[Run[State], PyTree]:
+                enough_running = sum_lanes(is_running(now).astype(jnp.int32)) > few
+                is_needed = enough_running & any_lane(is_due(now, first + length - 1))
                 return jax.lax.cond(is_needed, work, skip, now, first)
 
             return checkpoint(either)
 
-        def scan_block(now: Run, first: Array | int) -> tuple[Run, Any]:
+        def scan_block(now: Run[State], first: Array | int) -> tuple[Run[State], PyTree]:
             one_step = when_due(take_step, skip_step, 1, _is_product)
             return jax.lax.scan(one_step, now, first + jnp.arange(width, dtype=jnp.int32))
 

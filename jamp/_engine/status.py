@@ -1,6 +1,13 @@
-"""How a run can end."""
+"""A run, and how it can end."""
 
 import enum
+from typing import Generic, NamedTuple, TypeVar
+
+from jaxtyping import PyTree
+
+from jamp._numerics.types import Count
+
+State = TypeVar("State")
 
 
 class Status(enum.IntEnum):
@@ -46,6 +53,15 @@ _MESSAGES = {
         "that says which."
     ),
 }
+
+
+class Run(NamedTuple, Generic[State]):
+    """A run so far. Until it ends, `history` holds only the last step's entry."""
+
+    state: State
+    status: Count
+    steps: Count
+    history: PyTree
 
 
 class SolveError(RuntimeError):

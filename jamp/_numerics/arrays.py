@@ -4,13 +4,12 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import PyTree
 
 from jamp._numerics.devices import at_full_precision, on_one_cpu
@@ -82,7 +81,7 @@ def fold(join: Callable[[Array, Array], Array], terms: Iterable[Array]) -> Array
     return functools.reduce(join, terms)
 
 
-def along_first_axis(values: Any, like: Array) -> Array:
+def along_first_axis(values: ArrayLike | Sequence[float], like: Array) -> Array:
     """Constants at the precision of `like`, on an axis in front of its own."""
     return jnp.asarray(values, real_dtype(like.dtype)).reshape(-1, *[1] * like.ndim)
 
@@ -101,20 +100,20 @@ def all_finite(tree: PyTree) -> Array:
     return functools.reduce(jnp.logical_and, flags, jnp.array(True))
 
 
-def real_dtype(dtype: Any) -> np.dtype:
+def real_dtype(dtype: DTypeLike) -> np.dtype:
     return jnp.finfo(dtype).dtype
 
 
-def complex_dtype(dtype: Any) -> np.dtype:
+def complex_dtype(dtype: DTypeLike) -> np.dtype:
     return np.promote_types(dtype, np.complex64)
 
 
-def resolution(dtype: Any) -> float:
+def resolution(dtype: DTypeLike) -> float:
     """The least variance that means anything beside numbers of order one."""
     return (4 * float(jnp.finfo(dtype).eps)) ** 2
 
 
-def times(weight: Any, x: Array) -> Array:
+def times(weight: ArrayLike, x: Array) -> Array:
     """A real weight times a real or complex array, also under strict dtype promotion."""
     return jnp.asarray(weight).astype(x.dtype) * x
 
@@ -128,7 +127,7 @@ def rescale(value: ArrayLike, factor: Array, units: int) -> Array:
     return value
 
 
-def ratio(top: Array, bottom: Array, otherwise: Any = 0.0) -> Array:
+def ratio(top: Array, bottom: Array, otherwise: ArrayLike = 0.0) -> Array:
     """top / bottom where bottom is positive, with finite gradients everywhere."""
     positive = bottom > 0
     return jnp.where(positive, top / jnp.where(positive, bottom, 1).astype(top.dtype), otherwise)
@@ -168,7 +167,7 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
     return len(shape) <= len(target) and all(a in (1, b) for a, b in pairs)
 
 
-def setup_probes(seed: int, count: int, shape: Shape, dtype: Any) -> Array:
+def setup_probes(seed: int, count: int, shape: Shape, dtype: DTypeLike) -> Array:
     """Gaussian probes for measuring an operator; fixed, so that a batch shares the work.
 
     Small ones are constants, which cost no compile time; the compiler would hold many copies of

@@ -1,11 +1,13 @@
 """Branching that stays a branch under `vmap`."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
 from jamp._numerics.devices import compiled, on_host
 
@@ -19,7 +21,7 @@ def sum_lanes(count: Array) -> Array:
 
 
 @sum_lanes.def_vmap
-def _sum_lanes_batched(size: int, batched: Any, count: Array) -> tuple[Array, bool]:
+def _sum_lanes_batched(size: int, batched: list[bool], count: Array) -> tuple[Array, bool]:
     return sum_lanes(jnp.sum(count, dtype=count.dtype)), False
 
 
@@ -31,14 +33,18 @@ def any_lane(flag: Array) -> Array:
     return sum_lanes(jnp.asarray(flag, jnp.int32)) > 0
 
 
-def select(flag: Array, chosen: T, otherwise: T) -> T:
+def where(flag: ArrayLike, chosen: T, otherwise: T) -> T:
     """`jnp.where` over a pytree. `flag` broadcasts against every leaf."""
-    # XLA would compile the flag's whole expression into every leaf's kernel. It fuses through a
-    # barrier, but does not duplicate an exponential.
-    flag = jnp.exp(jnp.asarray(flag, jnp.float32)) > 2
     return jax.tree.map(
         lambda a, b: jnp.where(jnp.broadcast_to(flag, jnp.shape(a)), a, b), chosen, otherwise
     )
+
+
+def select(flag: Array, chosen: T, otherwise: T) -> T:
+    """`where`, for a flag that is costly to compute."""
+    # XLA would compile the flag's whole expression into every leaf's kernel. It fuses through a
+    # barrier, but does not duplicate an exponential.
+    return where(jnp.exp(jnp.asarray(flag, jnp.float32)) > 2, chosen, otherwise)
 
 
 _select_compiled = compiled(select)
@@ -49,7 +55,7 @@ def constant(tree: T) -> T:
     return jax.tree.map(lambda v: jax.lax.stop_gradient(v) if is_traced(v) else v, tree)
 
 
-def is_traced(tree: Any) -> bool:
+def is_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from jamp._numerics.arrays import along_first_axis
-from jamp._numerics.tails import LOG_ROOT_2PI
+from jamp._numerics.tails import log_normal
 
 Function = Callable[[Array], Array]
 
@@ -96,9 +96,8 @@ def tilt(f: Expansion, p: Array, var: Array) -> Tilted:
     # Where f is the weaker factor, the moments hardly change, and only its slope shows by how much.
     weak, turn = new_var > var / 2, jnp.sum(weights * turns, axis=0)
     covariance = jnp.sum(weights * spread * (turns - turn[None]), axis=0)
-    log_normal = -offset * offset / (2 * var) - jnp.log(var) / 2 - LOG_ROOT_2PI
     return Tilted(
-        f.value + f.slope * centre + log_normal + log_mass,
+        f.value + f.slope * centre + log_normal(offset, var) + log_mass,
         f.anchor + (centre + shift),
         new_var,
         jnp.where(weak, f.slope + turn, (offset + shift) / var),

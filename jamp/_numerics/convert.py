@@ -1,21 +1,24 @@
 """Arrays as people bring them, turned into floating arrays or refused by name."""
 
 import numbers
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from jamp._numerics.arrays import Shape
 from jamp._numerics.batching import is_traced
+from jamp._numerics.types import Numbers
 
 T = TypeVar("T")
 
 _ALIGNMENT = 64
 
 
-def as_numbers(value: Any, name: str) -> Any:
+def as_numbers(value: Any, name: str) -> Numbers:
     """A JAX array if `value` holds one that is traced or is one, else a plain NumPy array."""
     if isinstance(value, jax.Array):
         return value
@@ -35,7 +38,7 @@ def as_numbers(value: Any, name: str) -> Any:
     return array
 
 
-def floating_dtype(dtype: Any) -> np.dtype:
+def floating_dtype(dtype: DTypeLike) -> np.dtype:
     """The dtype to compute in for data of `dtype`; float32 for whole numbers that it holds."""
     dtype = np.dtype(dtype)
     is_complex = dtype.kind == "c"
@@ -44,7 +47,7 @@ def floating_dtype(dtype: Any) -> np.dtype:
     return jax.dtypes.canonicalize_dtype(table[wide])
 
 
-def to_device(array: Any, dtype: Any) -> jax.Array:
+def to_device(array: Numbers, dtype: DTypeLike) -> jax.Array:
     """`array` as a JAX array of `dtype`.
 
     JAX adopts an aligned buffer without copying it, and NumPy fills a large one six times as
@@ -65,7 +68,7 @@ def as_floating(value: Any, name: str) -> jax.Array:
     return to_device(array, floating_dtype(array.dtype))
 
 
-def as_mask(value: Any, name: str) -> Any:
+def as_mask(value: Any, name: str) -> Numbers:
     """A boolean array. Zeros and ones pass too; indices and weights do not."""
     mask = as_numbers(value, name)
     if mask.dtype != bool and not is_traced(mask) and not np.isin(mask, (0, 1)).all():
@@ -73,7 +76,7 @@ def as_mask(value: Any, name: str) -> Any:
     return mask.astype(bool)
 
 
-def as_count(value: Any, name: str) -> int:
+def as_count(value: object, name: str) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be a Python integer (static under jit), not {value!r}")
     if int(value) < 1:
@@ -94,7 +97,7 @@ def as_key(key: Any) -> jax.Array:
     raise TypeError(f"key must be one key from jax.random.key(seed), not {key!r}")
 
 
-def replaced(module: T, /, **fields: Any) -> T:
+def replaced(module: T, /, **fields: object) -> T:
     """A copy of `module` with some fields replaced, unchecked. `eqx.tree_at` and
     `dataclasses.replace` would add a tenth to a small solve."""
     changed = object.__new__(type(module))
@@ -102,6 +105,6 @@ def replaced(module: T, /, **fields: Any) -> T:
     return changed
 
 
-def as_pytree_function(fn: Any) -> Any:
+def as_pytree_function(fn: Callable[..., T]) -> Callable[..., T]:
     """`fn` in a form that may cross `jit`: a bare function is not a valid leaf."""
     return jax.tree_util.Partial(fn) if jax.tree_util.all_leaves([fn]) else fn

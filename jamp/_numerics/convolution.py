@@ -1,7 +1,6 @@
 """A network's convolution, which stays fast backwards inside a loop."""
 
 import functools
-from typing import Any
 
 import jax
 from jax import Array
@@ -34,7 +33,11 @@ def convolve(image: Array, kernel: Array, stride: int = 1) -> Array:
 
 
 @functools.partial(convolve.defjvp, symbolic_zeros=True)
-def _convolve_jvp(stride: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _convolve_jvp(
+    stride: int,
+    primals: tuple[Array, Array],
+    tangents: tuple[Array | SymbolicZero, Array | SymbolicZero],
+) -> tuple[Array, Array]:
     """In a loop, XLA's CPU backend is 35 times slower in any layout but that of `convolve`. These
     layouts turn into it when they are transposed."""
     (image, kernel), (d_image, d_kernel) = primals, tangents

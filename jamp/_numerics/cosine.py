@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 
 def along_each_axis(transform: Callable[[Array], Array], x: Array) -> Array:
@@ -21,7 +21,7 @@ def along_each_axis(transform: Callable[[Array], Array], x: Array) -> Array:
     return x
 
 
-def _twiddles(n: int, dtype: Any) -> Array:
+def _twiddles(n: int, dtype: DTypeLike) -> Array:
     """exp(-i pi k / 2n) up to k = n / 2, from two short tables: a long one is slow to compile."""
     side = math.isqrt(n // 2) + 1
     coarse, fine = (

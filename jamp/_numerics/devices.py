@@ -2,13 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 import equinox as eqx
 import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
-from jax.sharding import NamedSharding, PartitionSpec, auto_axes, get_abstract_mesh
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec, auto_axes, get_abstract_mesh
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -36,16 +38,16 @@ def safe_to_batch(with_svd: Callable[..., T]) -> Callable[..., T]:
     return jax.custom_batching.sequential_vmap(with_svd)
 
 
-def _meshes(tree: Any) -> list[Any]:
+def _meshes(tree: PyTree) -> list[AbstractMesh]:
     return [jax.typeof(v).sharding.mesh for v in jax.tree.leaves(tree) if isinstance(v, jax.Array)]
 
 
-def is_on_mesh(tree: Any) -> bool:
+def is_on_mesh(tree: PyTree) -> bool:
     """Whether an array in `tree` was placed on several devices."""
     return any(mesh.size > 1 for mesh in _meshes(tree))
 
 
-def on_host(array: Any) -> np.ndarray:
+def on_host(array: ArrayLike) -> np.ndarray:
     """A NumPy copy, also of an array that other processes hold a part of."""
     if isinstance(array, jax.Array) and not (
         array.is_fully_addressable or array.is_fully_replicated
@@ -66,7 +68,7 @@ def compiled(function: Callable[P, T]) -> Callable[P, T]:
             return function(*arguments, **options)
         others = []
 
-        def of_arrays(arrays: Any) -> Any:
+        def of_arrays(arrays: PyTree) -> PyTree:
             arguments, options = eqx.combine(arrays, rest)
             results, other = eqx.partition(function(*arguments, **options), eqx.is_array)
             others.append(other)

@@ -1,10 +1,9 @@
 """Quadrature for functions with features at several scales."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 REACH = 6.5
 """Standard deviations beyond which a bell is left out."""
@@ -12,7 +11,7 @@ REACH = 6.5
 _POINTS, _WEIGHTS = np.polynomial.legendre.leggauss(4)
 
 
-def bell_edges(centres: Any, deviations: Array, width: float, outward: bool = False) -> Array:
+def bell_edges(centres: ArrayLike, deviations: Array, width: float, outward: bool = False) -> Array:
     """Edges of panels across each bell, `width` deviations apart; or across its upper half.
 
     Joined, they sample a wide bell finely where a narrow one takes over from it.

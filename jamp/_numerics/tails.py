@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jamp._numerics.arrays import along_first_axis, fold, safe_sqrt
+from jamp._numerics.batching import where
 
 LOG_ROOT_2PI = math.log(2 * math.pi) / 2
 
@@ -27,8 +28,9 @@ class Truncated(NamedTuple):
     shrinkage: Array  # 1 - var
 
 
-def _choose(flag: Array, chosen: Truncated, otherwise: Truncated) -> Truncated:
-    return Truncated(*(jnp.where(flag, a, b) for a, b in zip(chosen, otherwise, strict=True)))
+def log_normal(offset: Array, var: Array) -> Array:
+    """The log density of a real N(0, var) at `offset`."""
+    return -offset * offset / (2 * var) - jnp.log(var) / 2 - LOG_ROOT_2PI
 
 
 def above(a: Array) -> Truncated:
@@ -48,7 +50,7 @@ def above(a: Array) -> Truncated:
     excess = 1 / (far + rest)
     var = excess * (rest - excess)
     tail = Truncated(-jnp.log(far + excess) - LOG_ROOT_2PI, far + excess, excess, var, 1 - var)
-    return _choose(a >= _TAIL, tail, body)
+    return where(a >= _TAIL, tail, body)
 
 
 def _narrow(a: Array, width: Array) -> Truncated:
@@ -87,7 +89,7 @@ def between(a: Array, b: Array, width: Array) -> Truncated:
     """Given a < t < b, where a + b >= 0. `width` is b - a, before either was rounded."""
     flat = width * jnp.minimum(b, 1e15) < _FLAT
     narrow = _narrow(jnp.where(flat, a, 0), jnp.where(flat, width, 1))
-    return _choose(flat, narrow, _wide(a, b, width))
+    return where(flat, narrow, _wide(a, b, width))
 
 
 class Cell(NamedTuple):

@@ -20,6 +20,7 @@ from jamp._parameters.declaration import (
     numbers_in,
     parameter,
     rescale_values,
+    shape_per_step,
 )
 
 __all__ = [
@@ -42,4 +43,5 @@ __all__ = [
     "numbers_in",
     "parameter",
     "rescale_values",
+    "shape_per_step",
 ]

@@ -3,28 +3,27 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias, overload
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jamp._engine import PerStep, at_step
-from jamp._numerics.arrays import real_dtype, rescale, safe_sqrt
+from jamp._numerics.arrays import Shape, real_dtype, rescale, safe_sqrt
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_floating, as_numbers, replaced
+from jamp._numerics.types import Numbers
 
 Values = dict[str, Array]
 
 
-def _as_value(value: Any, name: str) -> Any:
+def _as_inexact(value: Any, name: str) -> Numbers:
     """A floating array, so that new values neither recompile nor lose their gradient. Plain
     numbers become NumPy arrays, which can be checked even inside `jit`."""
-    if value is None or isinstance(value, Learn | PerStep):
-        return value
     array = as_numbers(value, name)
     if isinstance(array, np.ndarray):
         return array.astype(complex if np.iscomplexobj(array) else float)
@@ -40,31 +39,40 @@ class Learn(eqx.Module):
     >>> prior = jamp.priors.BernoulliGaussian(rate=jamp.Learn(0.2), mean=jamp.Learn())
     """
 
-    start: Any
+    start: Numbers | None
 
     def __init__(self, start: Any = None) -> None:
         if isinstance(start, Learn | PerStep):
             raise TypeError("Learn's start must be a number or an array")
-        self.start = _as_value(start, "Learn's start")
+        self.start = None if start is None else _as_inexact(start, "Learn's start")
 
 
-Parameter: TypeAlias = Array | np.ndarray | Learn | PerStep | None
+Parameter: TypeAlias = Numbers | Learn | PerStep | None
 """A value, a marker around one, or None if it is left out."""
 
 Option: TypeAlias = ArrayLike | PerStep | None
 """Of a solver. Within a step, a `PerStep` has become that step's value."""
 
 
+def _as_parameter(value: Any, name: str) -> Parameter:
+    is_marked = value is None or isinstance(value, Learn | PerStep)
+    return value if is_marked else _as_inexact(value, name)
+
+
 class Domain(NamedTuple):
     """The values a parameter may take. Each contains 1."""
 
     description: str
-    contains: Callable[[Any], Any]
+    contains: Callable[..., Numbers]  # entry by entry, on a JAX or a NumPy array
     allows_complex: bool = False
 
-    def checked(self, raw: Any, label: str) -> Any:
+    @overload
+    def checked(self, raw: Array, label: str) -> Array: ...
+    @overload
+    def checked(self, raw: object, label: str) -> Parameter: ...
+    def checked(self, raw: object, label: str) -> Parameter:
         """`raw` as a parameter, with any marker kept."""
-        value = _as_value(raw, label)
+        value = _as_parameter(raw, label)
         if (array := numbers_in(value)) is None:
             return value
         if jnp.iscomplexobj(array) and not self.allows_complex:
@@ -81,7 +89,9 @@ class Domain(NamedTuple):
             if isinstance(raw, Learn):
                 raise TypeError(f"{label} cannot be learned by EM: leave it out, or use jax.grad")
             value = self.checked(raw, label)
-            if value is not None and numbers_in(value).ndim != isinstance(value, PerStep):
+            if (array := numbers_in(value)) is not None and array.ndim != isinstance(
+                value, PerStep
+            ):
                 raise ValueError(f"{label} must be one number, or PerStep of numbers")
             return value
 
@@ -141,17 +151,27 @@ def parameter(domain: str | Domain = "real", *, units: int = 0, per_component: b
         domain = _DOMAINS[domain]
     return eqx.field(
         default=None,
-        converter=functools.partial(_as_value, name="a parameter"),
+        converter=functools.partial(_as_parameter, name="a parameter"),
         metadata={"spec": Spec(domain, units, int(per_component))},
     )
 
 
-def numbers_in(value: Any) -> Any:
+@overload
+def numbers_in(value: Numbers | PerStep) -> Numbers: ...
+@overload
+def numbers_in(value: Parameter) -> Numbers | None: ...
+def numbers_in(value: Parameter) -> Numbers | None:
     """The array behind a parameter however it is marked, or None."""
     return next(iter(jax.tree.leaves(value)), None)
 
 
-def check_sums_to_one(weights: Any, count: int, label: str) -> None:
+def shape_per_step(value: Parameter) -> Shape:
+    """The shape of a parameter within one step; () if it is left out."""
+    array = numbers_in(value)
+    return () if array is None else array.shape[isinstance(value, PerStep) :]
+
+
+def check_sums_to_one(weights: Numbers | None, count: int, label: str) -> None:
     if weights is not None and not is_traced(weights):
         totals = np.broadcast_to(weights, (*weights.shape[:-1], count)).sum(-1)
         if not np.allclose(totals, 1, atol=1e-2):
@@ -159,7 +179,7 @@ def check_sums_to_one(weights: Any, count: int, label: str) -> None:
 
 
 @functools.cache
-def _declared(cls: Any) -> dict[str, Spec]:
+def _declared(cls: type["Parametric"]) -> dict[str, Spec]:
     return {f.name: f.metadata["spec"] for f in dataclasses.fields(cls) if "spec" in f.metadata}
 
 
@@ -191,12 +211,12 @@ class Parametric(eqx.Module):
         return f"{cls.__name__}'s {name}"
 
     @property
-    def learned(self) -> dict[str, Any]:
+    def learned(self) -> dict[str, Numbers | None]:
         """The parameters to be learned, each with the user's start or None."""
         values = {name: getattr(self, name) for name in self.specs()}
         return {n: numbers_in(v) for n, v in values.items() if v is None or isinstance(v, Learn)}
 
-    def given(self, name: str) -> Any:
+    def given(self, name: str) -> Numbers:
         """A parameter's array. Raises if it has none yet."""
         value = getattr(self, name)
         if value is None or isinstance(value, Learn | PerStep):
@@ -206,7 +226,7 @@ class Parametric(eqx.Module):
             )
         return value
 
-    def value(self, name: str, dtype: Any) -> Array:
+    def value(self, name: str, dtype: DTypeLike) -> Array:
         """A parameter at the precision of `dtype`."""
         value = self.given(name)
         if jnp.iscomplexobj(value) and not jnp.issubdtype(dtype, jnp.complexfloating):
@@ -214,7 +234,7 @@ class Parametric(eqx.Module):
         allows_complex = self.spec(name).domain.allows_complex
         return jnp.asarray(value, dtype if allows_complex else real_dtype(dtype))
 
-    def with_values(self, values: Mapping[str, Any]) -> Self:
+    def with_values(self, values: Mapping[str, Parameter]) -> Self:
         """A copy with some parameters replaced, unchecked."""
         return replaced(self, **values)
 
@@ -231,7 +251,7 @@ class Parametric(eqx.Module):
         """A copy with the user's starts, and the first of any schedule, as given values."""
         return at_step(self.with_values(self.learned), 0)
 
-    def map_values(self, change: Callable[[Any, Spec], Any]) -> Self:
+    def map_values(self, change: Callable[[Array, Spec], Numbers]) -> Self:
         """A copy with `change` applied to each parameter's array, markers kept."""
         return self.with_values(
             {
@@ -270,7 +290,7 @@ class Parametric(eqx.Module):
     def rescaled(self, factor: Array) -> Self:
         """The same model of `factor` times the variable."""
 
-        def change(value: Any, spec: Spec) -> Array:
+        def change(value: Array, spec: Spec) -> Array:
             if spec.domain is not UNBOUNDED:
                 return rescale(value, factor, spec.units)
             infinite = jnp.isinf(value)  # which would make the factor's derivative NaN
@@ -280,6 +300,8 @@ class Parametric(eqx.Module):
         return self.map_values(change)
 
 
-def rescale_values(model: Any, values: Values, factor: Array) -> Values:
+def rescale_values(model: object, values: Values, factor: Array) -> Values:
     """Some of a model's parameters, by name, for `factor` times its variable."""
+    if not isinstance(model, Parametric):
+        return values
     return {name: rescale(v, factor, model.spec(name).units) for name, v in values.items()}

@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jamp._engine import PerStep
-from jamp._numerics.types import Scalar
+from jamp._numerics.types import Numbers, Scalar
 from jamp._parameters.declaration import Learn, Parametric, Values
 
 Model = TypeVar("Model")
@@ -50,7 +50,7 @@ def is_valid(model: object) -> Array:
     return model.is_valid() if isinstance(model, Parametric) else jnp.array(True)
 
 
-def learned(model: object) -> dict[str, Array | None]:
+def learned(model: object) -> dict[str, Numbers | None]:
     return model.learned if isinstance(model, Parametric) else {}
 
 
