@@ -1,7 +1,7 @@
 """The dot-product test of an adjoint that a user wrote."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,10 +10,13 @@ from jax import Array
 from jamp._numerics.arrays import Shape
 from jamp._numerics.batching import is_traced
 
+if TYPE_CHECKING:
+    from jamp.operators._base import Operator
+
 _ADJOINT_TOLERANCE = 2e-3
 
 
-def require_true_adjoint(A: Any) -> None:
+def require_true_adjoint(A: "Operator") -> None:
     """Raise unless <A x, y> = <x, A^H y> on random vectors. Inside a trace there is no telling."""
     rng = np.random.default_rng(0)
 
@@ -32,12 +35,12 @@ def require_true_adjoint(A: Any) -> None:
     z = checked(image, A.output_shape, "forward")
     for probe in (image / float(np.abs(z).max() or 1), draw(A.output_shape), draw(A.output_shape)):
         back, y = checked(A.adjoint(probe), A.input_shape, "adjoint"), np.asarray(probe, complex)
-        there, here = np.vdot(y, z), np.vdot(back, np.asarray(x, complex))
+        forward, adjoint = np.vdot(y, z), np.vdot(back, np.asarray(x, complex))
         typical = np.linalg.norm(z) * np.linalg.norm(y) / math.sqrt(z.size)
-        agree = abs(there - here) <= _ADJOINT_TOLERANCE * max(typical, abs(there))
-        if np.isfinite(there) and not agree:
+        agree = abs(forward - adjoint) <= _ADJOINT_TOLERANCE * max(typical, abs(forward))
+        if np.isfinite(forward) and not agree:
             raise ValueError(
-                f"the adjoint is wrong: <A x, y> is {np.real_if_close(there):.4g}, but "
-                f"<x, A^H y> is {np.real_if_close(here):.4g}. Check its scale and conjugation, "
+                f"the adjoint is wrong: <A x, y> is {np.real_if_close(forward):.4g}, but "
+                f"<x, A^H y> is {np.real_if_close(adjoint):.4g}. Check its scale and conjugation, "
                 "or let operators.Function derive it"
             )

@@ -11,6 +11,7 @@ from jax import Array
 
 from jamp._numerics.arrays import Shape, abs2, ratio, safe_sqrt
 from jamp._numerics.convert import as_floating
+from jamp._numerics.types import LikeX, LikeZ, RealLikeX, RealLikeZ
 from jamp.operators._base import Operator
 from jamp.operators._matrices import as_operator
 
@@ -25,7 +26,7 @@ class Diagonal(Operator):
     [3.0, -8.0]
     """
 
-    weights: Array
+    weights: LikeX
     unitary: bool = eqx.field(static=True)
 
     def __init__(self, weights: Any, *, unitary: bool = False) -> None:
@@ -56,14 +57,14 @@ class Diagonal(Operator):
     def has_squares(self) -> bool:
         return True
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: LikeX) -> LikeZ:
         with jax.numpy_dtype_promotion("standard"):
             return self._entries * x
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: LikeZ) -> LikeX:
         return self.forward(y.conj()).conj()
 
-    def squared(self, v: Array) -> Array:
+    def squared(self, v: RealLikeX) -> RealLikeZ:
         return abs2(self._entries) * v
 
 
@@ -124,14 +125,14 @@ class Stack(Operator):
         with jax.numpy_dtype_promotion("standard"):
             return functools.reduce(jnp.add, terms)
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: LikeX) -> LikeZ:
         return self._joined("forward", x)
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: LikeZ) -> LikeX:
         return self._summed("adjoint", y)
 
-    def squared(self, v: Array) -> Array:
+    def squared(self, v: RealLikeX) -> RealLikeZ:
         return self._joined("squared", v)
 
-    def squared_adjoint(self, v: Array) -> Array:
+    def squared_adjoint(self, v: RealLikeZ) -> RealLikeX:
         return self._summed("squared_adjoint", v)

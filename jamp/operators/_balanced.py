@@ -1,4 +1,4 @@
-"""An operator with its rows and columns made alike, ready for many ridge solves."""
+"""An equilibrated operator: rows and columns scaled to like norms, for many ridge solves."""
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jamp.operators._base import Operator
 from jamp.operators._factorized import Diagonalised, Factorized, diagonalise
 from jamp.operators._gram import for_conjugate_gradients
 from jamp.operators._matrices import is_small
-from jamp.operators._properties import column_scales, live_columns
+from jamp.operators._properties import column_scales, nonzero_columns
 from jamp.operators._spectrum import FLAT_SPREAD, Eigenvalues, unevenness
 from jamp.operators._views import RealInput, Weighted
 
@@ -31,15 +31,17 @@ class Balanced(eqx.Module):
     def of(
         cls,
         A: Weighted,
-        live_rows: MaskOfZ,
+        nonzero_rows: MaskOfZ,
         dtype: DTypeLike,
         factorize: bool | None,
         with_rows: bool,
     ) -> "Balanced":
-        count = total(live_rows.astype(A.rows.dtype))
+        count = total(nonzero_rows.astype(A.rows.dtype))
         rows, stored = jnp.ones_like(count), A.inner
         if A.has_orthonormal_rows:
-            return cls(A, rows, live_columns(A, dtype), Eigenvalues(rows[None], count[None], count))
+            return cls(
+                A, rows, nonzero_columns(A, dtype), Eigenvalues(rows[None], count[None], count)
+            )
 
         svd = None
         if isinstance(stored, Factorized) and A.rows.ndim == 0 and factorize is not False:
@@ -56,8 +58,8 @@ class Balanced(eqx.Module):
             balanced = Weighted(stored, weights, balanced.columns)
 
         if not (svd or (is_small(stored) if factorize is None else factorize)):
-            live = live_rows if A.is_wide else scales > 0
-            solvable, eigenvalues = for_conjugate_gradients(balanced, live, dtype)
+            nonzero = nonzero_rows if A.is_wide else scales > 0
+            solvable, eigenvalues = for_conjugate_gradients(balanced, nonzero, dtype)
             return cls(solvable, rows, scales, eigenvalues)
         vectors, values = svd or diagonalise(balanced, dtype)
         eigenvalues = Eigenvalues.listed(values, jnp.minimum(count, total(jnp.sign(scales))))
@@ -65,6 +67,7 @@ class Balanced(eqx.Module):
 
     @property
     def live_columns(self) -> Scalar:
+        """The number of columns that are not 0; at least 1."""
         return jnp.maximum(total(jnp.sign(self.scales)), 1)
 
     def pooled(self, x_var: RealLikeX) -> Scalar:

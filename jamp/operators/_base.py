@@ -2,26 +2,28 @@
 
 import abc
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, overload
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Inexact
 
 from jamp._numerics.arrays import Shape, complex_dtype, times
 from jamp._numerics.convert import as_floating
 from jamp._numerics.krylov import Product, conjugate_gradient, solve_hermitian
+from jamp._numerics.types import LikeX, LikeZ, RealLikeX, RealLikeZ, Scalar
 from jamp.operators._adjoint_check import require_true_adjoint
 
 
 class Ridge(NamedTuple):
     """The result of a regularised solve: x, and y - A x."""
 
-    x: Array
-    residual: Array
+    x: LikeX
+    residual: LikeZ
 
 
 class Operator(eqx.Module):
@@ -51,11 +53,11 @@ class Operator(eqx.Module):
         """Whether a real input can give a complex output."""
 
     @abc.abstractmethod
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: LikeX) -> LikeZ:
         """A x, for real or complex x of `input_shape`."""
 
     @abc.abstractmethod
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: LikeZ) -> LikeX:
         """A^H y, for real or complex y of `output_shape`."""
 
     @property
@@ -65,7 +67,7 @@ class Operator(eqx.Module):
 
     @property
     def is_explicit(self) -> bool:
-        """Whether the entries are stored, so that forming the matrix is fair game."""
+        """Whether the entries are stored, so that solvers may form the matrix."""
         return False
 
     @property
@@ -97,11 +99,11 @@ class Operator(eqx.Module):
         """Whether A A^H commutes with circular shifts, which makes `ridge` one pair of FFTs."""
         return False
 
-    def squared(self, v: Array) -> Array:
+    def squared(self, v: RealLikeX) -> RealLikeZ:
         """|A|^2 v, with the magnitude taken entry by entry."""
         raise TypeError(f"{type(self).__name__} does not know its squared entries")
 
-    def squared_adjoint(self, v: Array) -> Array:
+    def squared_adjoint(self, v: RealLikeZ) -> RealLikeX:
         """The transpose of `squared`."""
         like = jax.ShapeDtypeStruct(self.input_shape, v.dtype)
         return jax.linear_transpose(self.squared, like)(v)[0]
@@ -119,7 +121,11 @@ class Operator(eqx.Module):
     def H(self) -> "Operator":
         return _Adjoint(self)
 
-    def __matmul__(self, other: Any) -> Any:
+    @overload
+    def __matmul__(self, other: "Operator") -> "Operator": ...
+    @overload
+    def __matmul__(self, other: ArrayLike | Sequence[object]) -> Array: ...
+    def __matmul__(self, other: object) -> "Operator | Array":
         if isinstance(other, Operator):
             return _Product(self, other)
         x = as_floating(other, "x")
@@ -129,7 +135,7 @@ class Operator(eqx.Module):
             return jax.vmap(self.forward, -1, -1)(x)
         raise ValueError(f"x has shape {x.shape}, but the operator takes {self.input_shape}")
 
-    def to_matrix(self, dtype: Any = float) -> Array:
+    def to_matrix(self, dtype: DTypeLike = float) -> Inexact[Array, "M N"]:
         """The M by N matrix that acts on flattened arrays, at the precision of `dtype`."""
         side = self if not self.is_wide else self.H
         units = jnp.eye(side.shape[1], dtype=dtype).reshape(-1, *side.input_shape)
@@ -138,11 +144,11 @@ class Operator(eqx.Module):
 
     def ridge(
         self,
-        y: Array,
-        weight: Any,
+        y: LikeZ,
+        weight: Scalar | float,
         hint: Ridge | None = None,
         tol: float = 1e-6,
-        condition: Any = math.inf,
+        condition: Scalar | float = math.inf,
     ) -> Ridge:
         """Minimise |y - A x|^2 + weight |x|^2.
 
@@ -157,7 +163,7 @@ class Operator(eqx.Module):
 
         return ridge_by(solve, self, y, weight, hint)
 
-    def invert_gram(self, gram: Product, weight: Any, rhs: Array) -> Array | None:
+    def invert_gram(self, gram: Product, weight: Scalar | float, rhs: Array) -> Array | None:
         """Solve gram(v) = rhs, for the smaller of A A^H and A^H A plus `weight`, if structure
         gives that exactly."""
         if self.has_orthonormal_rows:
@@ -177,8 +183,8 @@ class Operator(eqx.Module):
 def ridge_by(
     solve: Callable[[Product, Array, Array | None], Array],
     A: Operator,
-    y: Array,
-    weight: ArrayLike,
+    y: LikeZ,
+    weight: Scalar | float,
     hint: Ridge | None,
 ) -> Ridge:
     """`A.ridge`, where `solve(gram, rhs, start)` inverts the smaller Gram matrix plus `weight`."""
@@ -198,7 +204,7 @@ def ridge_by(
 
 
 class Wrapper(Operator):
-    """An operator that is `inner`, but for what a subclass overrides."""
+    """Delegates to `inner`, except for what a subclass overrides."""
 
     inner: Operator
 
@@ -230,16 +236,16 @@ class Wrapper(Operator):
     def is_linear(self) -> bool:
         return self.inner.is_linear
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: LikeX) -> LikeZ:
         return self.inner.forward(x)
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: LikeZ) -> LikeX:
         return self.inner.adjoint(y)
 
-    def squared(self, v: Array) -> Array:
+    def squared(self, v: RealLikeX) -> RealLikeZ:
         return self.inner.squared(v)
 
-    def squared_adjoint(self, v: Array) -> Array:
+    def squared_adjoint(self, v: RealLikeZ) -> RealLikeX:
         return self.inner.squared_adjoint(v)
 
 
@@ -260,16 +266,16 @@ class _Adjoint(Wrapper):
     def H(self) -> Operator:
         return self.inner
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: LikeX) -> LikeZ:
         return self.inner.adjoint(x)
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: LikeZ) -> LikeX:
         return self.inner.forward(y)
 
-    def squared(self, v: Array) -> Array:
+    def squared(self, v: RealLikeX) -> RealLikeZ:
         return self.inner.squared_adjoint(v)
 
-    def squared_adjoint(self, v: Array) -> Array:
+    def squared_adjoint(self, v: RealLikeZ) -> RealLikeX:
         return self.inner.squared(v)
 
 
@@ -320,8 +326,8 @@ class _Product(Operator):
     def is_periodic(self) -> bool:
         return self.outer.is_periodic and self.inner.is_periodic
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: LikeX) -> LikeZ:
         return self.outer.forward(self.inner.forward(x))
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: LikeZ) -> LikeX:
         return self.inner.adjoint(self.outer.adjoint(y))

@@ -7,17 +7,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
+from jaxtyping import Float, Inexact
 
 from jamp._numerics.arrays import abs2, complex_dtype, matmul, ratio, times
 from jamp._numerics.devices import compiled, safe_to_batch
 from jamp._numerics.krylov import Product, solve_hermitian
+from jamp._numerics.types import RealLikeX, Scalar
 from jamp.operators._base import Operator, Wrapper
 from jamp.operators._matrices import as_operator
 from jamp.operators._properties import column_scales, outline
 from jamp.operators._views import Weighted
 
 
-def diagonalise(A: Operator, dtype: Any) -> tuple[Array, Array]:
+def diagonalise(A: Operator, dtype: DTypeLike) -> tuple[Inexact[Array, "K K"], Float[Array, " K"]]:
     """Eigenvectors (as columns) and descending eigenvalues of the smaller Gram matrix."""
     matrix = A.to_matrix(dtype)
     tall = matrix.conj().T if A.is_wide else matrix
@@ -30,10 +33,10 @@ def diagonalise(A: Operator, dtype: Any) -> tuple[Array, Array]:
 class Diagonalised(Wrapper):
     """An operator whose `ridge` is exact, given what `diagonalise` returned for it."""
 
-    vectors: Array
-    values: Array
+    vectors: Inexact[Array, "K K"]  # K = min(M, N)
+    values: Float[Array, " K"]
 
-    def invert_gram(self, gram: Product, weight: Any, rhs: Array) -> Array:
+    def invert_gram(self, gram: Product, weight: Scalar | float, rhs: Array) -> Array:
         vectors = self.vectors.astype(rhs.dtype)
 
         def inverse(b: Array) -> Array:
@@ -55,9 +58,9 @@ class Factorized(Wrapper):
     True
     """
 
-    scales: Array
-    vectors: Array
-    values: Array
+    scales: RealLikeX
+    vectors: Inexact[Array, "K K"]  # K = min(M, N)
+    values: Float[Array, " K"]
 
     def __init__(self, A: Any) -> None:
         self.inner = as_operator(A)

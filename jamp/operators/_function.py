@@ -1,22 +1,25 @@
 """An operator from a linear function."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
+from jaxtyping import PyTree
 
 from jamp._numerics.arrays import Shape, complex_dtype, real_dtype
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_pytree_function, as_shape
+from jamp._numerics.types import LikeX, LikeZ, ShapeLike
 from jamp.operators._adjoint_check import require_true_adjoint
 from jamp.operators._base import Operator
 
 
-def _of_kind(like: Array, is_complex: bool) -> np.dtype:
+def _dtype_like(like: Array, is_complex: bool) -> np.dtype:
     return complex_dtype(like.dtype) if is_complex else real_dtype(like.dtype)
 
 
@@ -27,7 +30,9 @@ class FromFunction(Operator):
     sizes: tuple[Shape, Shape] = eqx.field(static=True)
     gives_complex: bool = eqx.field(static=True)
 
-    def _adopt(self, fn: Callable[[Array], Array], shape: Any, dtype: Any) -> None:
+    def _set_function(
+        self, fn: Callable[[Array], Array], shape: ShapeLike, dtype: DTypeLike
+    ) -> None:
         if not callable(fn):
             raise TypeError(f"fn must be a function, not {type(fn).__name__}")
         shape = as_shape(shape, "shape")
@@ -63,13 +68,13 @@ class Function(FromFunction):
     def __init__(
         self,
         fn: Callable[[Array], Array],
-        shape: Any,
-        dtype: Any = None,
+        shape: ShapeLike,
+        dtype: DTypeLike | None = None,
         *,
         adjoint: Callable[[Array], Array] | None = None,
     ) -> None:
         given_complex = dtype is not None and jnp.issubdtype(dtype, jnp.complexfloating)
-        self._adopt(fn, shape, complex if given_complex else float)
+        self._set_function(fn, shape, complex if given_complex else float)
         self.takes_complex = self.gives_complex if dtype is None else bool(given_complex)
         self.own_adjoint = None if adjoint is None else as_pytree_function(adjoint)
         self._check_linear()
@@ -96,24 +101,24 @@ class Function(FromFunction):
         return self.gives_complex and not self.takes_complex
 
     def _call(self, x: Array) -> Array:
-        x = x.astype(_of_kind(x, self.takes_complex))
-        return self.fn(x).astype(_of_kind(x, self.is_complex))
+        x = x.astype(_dtype_like(x, self.takes_complex))
+        return self.fn(x).astype(_dtype_like(x, self.is_complex))
 
     def _call_adjoint(self, y: Array) -> Array:
-        like = jax.ShapeDtypeStruct(self.input_shape, _of_kind(y, self.takes_complex))
-        y = y.astype(_of_kind(y, self.is_complex))
+        like = jax.ShapeDtypeStruct(self.input_shape, _dtype_like(y, self.takes_complex))
+        y = y.astype(_dtype_like(y, self.is_complex))
         if self.own_adjoint is not None:
             x = jnp.asarray(self.own_adjoint(y))
             return (x if self.takes_complex else x.real).astype(like.dtype)
         return jax.linear_transpose(self._call, like)(y.conj())[0].conj()
 
     # A function of real arrays extends to complex ones by linearity.
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: LikeX) -> LikeZ:
         if self.takes_complex or not jnp.iscomplexobj(x):
             return self._call(x)
         return self._call(x.real).astype(x.dtype) + 1j * self._call(x.imag).astype(x.dtype)
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: LikeZ) -> LikeX:
         if self.takes_complex or not (self.gives_complex or jnp.iscomplexobj(y)):
             return self._call_adjoint(y)
         y = y.astype(complex_dtype(y.dtype))
@@ -121,11 +126,17 @@ class Function(FromFunction):
         return jax.lax.complex(*map(self._call_adjoint, parts))
 
 
-def _lineax_product(operator: Any, x: Array) -> Array:
+class _LineaxOperator(Protocol):
+    def mv(self, x: Array, /) -> Array: ...
+
+    def in_structure(self) -> PyTree[jax.ShapeDtypeStruct]: ...
+
+
+def _lineax_product(operator: _LineaxOperator, x: Array) -> Array:
     return operator.mv(x)
 
 
-def from_lineax(operator: Any) -> Function:
+def from_lineax(operator: _LineaxOperator) -> Function:
     """A lineax operator from one array to one array. `solve` calls this by itself."""
     if not isinstance(like := operator.in_structure(), jax.ShapeDtypeStruct):
         raise TypeError("a lineax operator must take one array, not a tree of them")

@@ -8,10 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Inexact
 
 from jamp._numerics.arrays import Shape, abs2, complex_dtype, times
 from jamp._numerics.convert import as_floating, as_shape
 from jamp._numerics.krylov import Product, solve_hermitian
+from jamp._numerics.types import LikeX, LikeZ, Scalar, ShapeLike
 from jamp.operators._base import Operator
 from jamp.operators._sampling import Fourier
 
@@ -32,7 +34,7 @@ class Convolution(Operator):
     size: Shape = eqx.field(static=True)
     mode: str = eqx.field(static=True)
 
-    def __init__(self, kernel: Any, shape: Any, mode: str = "wrap") -> None:
+    def __init__(self, kernel: Any, shape: ShapeLike, mode: str = "wrap") -> None:
         self.kernel, self.size, self.mode = (
             as_floating(kernel, "kernel"),
             as_shape(shape, "shape"),
@@ -74,11 +76,11 @@ class Convolution(Operator):
         places = tuple((k - k.size // 2) % size for k, size in zip(taps, x.shape, strict=True))
         dtype = complex_dtype(x.dtype) if self.is_complex else x.dtype
         spread = jnp.zeros(x.shape, dtype).at[places].add(self.kernel.astype(dtype))
-        there, back = (
+        fft, ifft = (
             (jnp.fft.fftn, jnp.fft.ifftn) if dtype.kind == "c" else (jnp.fft.rfftn, jnp.fft.irfftn)
         )
-        response = there(spread)
-        return back((response.conj() if adjoint else response) * there(x.astype(dtype)), x.shape)
+        response = fft(spread)
+        return ifft((response.conj() if adjoint else response) * fft(x.astype(dtype)), x.shape)
 
     @property
     def _margins(self) -> list[tuple[int, int]]:
@@ -87,13 +89,13 @@ class Convolution(Operator):
     def _extended(self, x: Array) -> Array:
         return x if self.mode == "valid" else jnp.pad(x, self._margins, _BORDERS[self.mode])
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: LikeX) -> LikeZ:
         if self.is_periodic:
             return self._circular(x)
         inside = (slice(before, -after or None) for before, after in self._margins)
         return self._circular(self._extended(x))[tuple(inside)]
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: LikeZ) -> LikeX:
         if self.is_periodic:
             return self._circular(y, adjoint=True)
         wide = self._circular(jnp.pad(y, self._margins), adjoint=True)
@@ -114,7 +116,7 @@ class Downsample(Operator):
     factors: Shape = eqx.field(static=True)
     size: Shape = eqx.field(static=True)
 
-    def __init__(self, factor: Any, shape: Any) -> None:
+    def __init__(self, factor: ShapeLike, shape: ShapeLike) -> None:
         self.size, factors = as_shape(shape, "shape"), as_shape(factor, "factor")
         self.factors = factors if np.iterable(factor) else factors * len(self.size)
         if len(self.factors) != len(self.size) or max(np.subtract(self.factors, self.size)) > 0:
@@ -144,10 +146,10 @@ class Downsample(Operator):
     def is_periodic(self) -> bool:
         return not any(n % k for n, k in zip(self.size, self.factors, strict=True))
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: LikeX) -> LikeZ:
         return jax.lax.slice(x, (0,) * x.ndim, x.shape, self.factors)
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: LikeZ) -> LikeX:
         return jax.linear_transpose(self.forward, jax.ShapeDtypeStruct(self.size, y.dtype))(y)[0]
 
 
@@ -160,7 +162,7 @@ class MultiCoilFourier(Operator):
     (4, 2)
     """
 
-    maps: Array
+    maps: Inexact[Array, "*n coils"]
     fourier: Fourier
 
     def __init__(self, maps: Any, mask: Any = None) -> None:
@@ -184,13 +186,13 @@ class MultiCoilFourier(Operator):
     def _maps(self, like: Array) -> Array:
         return jnp.moveaxis(self.maps, -1, 0).astype(complex_dtype(like.dtype))
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: LikeX) -> LikeZ:
         return jax.vmap(self.fourier.forward, 0, -1)(times(x[None], self._maps(x)))
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: LikeZ) -> LikeX:
         return jnp.sum(self._maps(y).conj() * jax.vmap(self.fourier.adjoint, -1)(y), axis=0)
 
-    def invert_gram(self, gram: Product, weight: Any, rhs: Array) -> Array | None:
+    def invert_gram(self, gram: Product, weight: Scalar | float, rhs: Array) -> Array | None:
         if self.fourier.mask is not None or self.is_wide:
             return None
         diagonal = jnp.sum(abs2(self._maps(rhs)), axis=0) + weight

@@ -9,11 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from jax import Array
+from jax.typing import DTypeLike
+from jaxtyping import Inexact, Int
 
 from jamp._numerics.arrays import Shape, abs2, complex_dtype, matmul, sum_rows, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_floating, as_numbers, as_shape, floating_dtype
 from jamp._numerics.devices import is_on_mesh, on_one_cpu
+from jamp._numerics.types import LikeX, LikeZ, RealLikeX, RealLikeZ, ShapeLike
 from jamp.operators._base import Operator
 from jamp.operators._function import from_lineax
 
@@ -54,10 +57,10 @@ class Dense(_Matrix):
     [1.0, 2.0]
     """
 
-    matrix: Array
+    matrix: Inexact[Array, "M N"]
     size: Shape | None = eqx.field(static=True)
 
-    def __init__(self, matrix: Any, shape: Any = None) -> None:
+    def __init__(self, matrix: Any, shape: ShapeLike | None = None) -> None:
         self.matrix = as_floating(matrix, "A")
         _check_matrix_shape(self.matrix.shape)
         self.size = None if shape is None else as_shape(shape, "shape")
@@ -83,13 +86,13 @@ class Dense(_Matrix):
     def _promoted(self, v: Array) -> Array:
         return v.astype(complex_dtype(v.dtype)) if self.is_complex else v
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: LikeX) -> LikeZ:
         x = x.ravel()
         if self._as_real_pair(x):
             return jax.lax.complex(*matmul(self.matrix, jnp.stack([x.real, x.imag], 1)).T)
         return matmul(self.matrix, self._promoted(x))
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: LikeZ) -> LikeX:
         # y @ A, because inside a loop A.T @ y is up to 15 times slower.
         if self._as_real_pair(y):
             x = jax.lax.complex(*matmul(jnp.stack([y.real, y.imag]), self.matrix))
@@ -97,14 +100,14 @@ class Dense(_Matrix):
             x = matmul(self._promoted(y).conj(), self.matrix).conj()
         return x.reshape(self.input_shape)
 
-    def to_matrix(self, dtype: Any = float) -> Array:
+    def to_matrix(self, dtype: DTypeLike = float) -> Inexact[Array, "M N"]:
         dtype = jax.dtypes.canonicalize_dtype(dtype)
         return self.matrix.astype(complex_dtype(dtype) if self.is_complex else dtype)
 
-    def squared(self, v: Array) -> Array:
+    def squared(self, v: RealLikeX) -> RealLikeZ:
         return jnp.sum(_weighted_squares(v.reshape(1, -1), self.matrix), axis=1)
 
-    def squared_adjoint(self, v: Array) -> Array:
+    def squared_adjoint(self, v: RealLikeZ) -> RealLikeX:
         if self.matrix.size > _SUMMED_AT_ONCE and on_one_cpu():
             return sum_rows(_weighted_squares, v, self.matrix).reshape(self.input_shape)
         return jnp.sum(_weighted_squares(v[:, None], self.matrix), axis=0).reshape(self.input_shape)
@@ -122,9 +125,9 @@ class Sparse(_Matrix):
     [2.0, 6.0]
     """
 
-    values: Array
-    rows: Array
-    columns: Array
+    values: Inexact[Array, " entries"]
+    rows: Int[Array, " entries"]
+    columns: Int[Array, " entries"]
     size: tuple[int, int] = eqx.field(static=True)
 
     def __init__(self, matrix: Any) -> None:
@@ -153,16 +156,16 @@ class Sparse(_Matrix):
             terms = values * v[source]
         return jax.ops.segment_sum(terms, to, self.size[transposed])
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: LikeX) -> LikeZ:
         return self._apply(self.values, x)
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: LikeZ) -> LikeX:
         return self._apply(self.values.conj(), y, transposed=True)
 
-    def squared(self, v: Array) -> Array:
+    def squared(self, v: RealLikeX) -> RealLikeZ:
         return self._apply(abs2(self.values), v)
 
-    def squared_adjoint(self, v: Array) -> Array:
+    def squared_adjoint(self, v: RealLikeZ) -> RealLikeX:
         return self._apply(abs2(self.values), v, transposed=True)
 
 

@@ -1,13 +1,13 @@
 """A forward model that is not linear."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jamp._numerics.arrays import complex_dtype, energy, times
+from jamp._numerics.types import LikeX, LikeZ, Scalar, ShapeLike
 from jamp.operators._base import Operator, Ridge, Wrapper
 from jamp.operators._function import FromFunction
 
@@ -27,8 +27,8 @@ class Nonlinear(FromFunction):
     [4.0, 9.0]
     """
 
-    def __init__(self, fn: Callable[[Array], Array], shape: Any) -> None:
-        self._adopt(fn, shape, float)
+    def __init__(self, fn: Callable[[Array], Array], shape: ShapeLike) -> None:
+        self._set_function(fn, shape, float)
 
     @property
     def is_complex(self) -> bool:
@@ -42,10 +42,10 @@ class Nonlinear(FromFunction):
     def is_linear(self) -> bool:
         return False
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: LikeX) -> LikeZ:
         return self.fn(x).astype(complex_dtype(x.dtype) if self.gives_complex else x.dtype)
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: LikeZ) -> LikeX:
         raise TypeError(
             "Nonlinear has no adjoint: solve with jamp.ADMM() or another splitting solver"
         )
@@ -54,20 +54,20 @@ class Nonlinear(FromFunction):
 class InUnits(Wrapper):
     """inner(unit x) / unit, which for a linear operator would be inner itself."""
 
-    unit: Array
-    point: Array  # where its gain was measured
+    unit: Scalar
+    point: LikeX  # where its gain was measured
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: LikeX) -> LikeZ:
         return times(1 / self.unit, self.inner.forward(times(self.unit, x)))
 
 
 class Linearised(Wrapper):
     """The derivative of `inner` at a point, where it has the value `value`."""
 
-    value: Array
+    value: LikeZ
     derivative: Callable[[Array], Array]
 
-    def __init__(self, inner: Operator, point: Array) -> None:
+    def __init__(self, inner: Operator, point: LikeX) -> None:
         self.inner = inner
         self.value, self.derivative = jax.linearize(inner.forward, point)
 
@@ -75,21 +75,21 @@ class Linearised(Wrapper):
     def is_linear(self) -> bool:
         return True
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: LikeX) -> LikeZ:
         return self.derivative(x)
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: LikeZ) -> LikeX:
         like = jax.ShapeDtypeStruct(self.input_shape, y.dtype)
         return jax.linear_transpose(self.derivative, like)(y)[0]
 
 
-def linear_part(A: Operator, point: Array) -> Operator:
+def linear_part(A: Operator, point: LikeX) -> Operator:
     """A itself, or if it is not linear, its derivative at `point`."""
     return A if A.is_linear else Linearised(A, point)
 
 
 def gauss_newton(
-    A: Operator, y: Array, weight: Array, centre: Array, start: Array, tol: float
+    A: Operator, y: LikeZ, weight: Scalar, centre: LikeX, start: LikeX, tol: float
 ) -> Ridge:
     """A few steps with a line search, from `start`, on |y - A(x)|^2 + weight |x - centre|^2."""
 

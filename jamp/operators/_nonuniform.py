@@ -2,6 +2,7 @@
 
 import functools
 import math
+from types import ModuleType
 from typing import Any
 
 import equinox as eqx
@@ -10,22 +11,24 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.fft
 from jax import Array
+from jaxtyping import Float, Int
 
 from jamp._numerics.arrays import Shape, complex_dtype, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_numbers, as_shape, floating_dtype, to_device
+from jamp._numerics.types import Count, LikeX, LikeZ, Numbers, RealLikeX, RealLikeZ, ShapeLike
 from jamp.operators._base import Operator
 
 _SHARPNESS = 2.3  # of the kernel, per tap, on a grid twice as fine as x
 
 
-def _kernel(offset: Any, taps: int, xp: Any) -> Any:
+def _kernel(offset: Numbers, taps: int, xp: ModuleType) -> Numbers:
     return xp.exp(
         _SHARPNESS * taps * (xp.sqrt(xp.maximum(1 - (2 * offset / taps) ** 2, 1e-12)) - 1)
     )
 
 
-def _correction(size: int, grid: int, taps: int) -> np.ndarray:
+def _deapodisation(size: int, grid: int, taps: int) -> np.ndarray:
     """The inverse of the kernel's own transform, at each sample of one axis."""
     nodes, weights = (v * taps / 2 for v in np.polynomial.legendre.leggauss(4 * taps))
     angles = 2 * np.pi * np.outer(np.arange(size) - size // 2, nodes) / grid
@@ -45,13 +48,13 @@ class NonuniformFourier(Operator):
     1.0
     """
 
-    corners: Array  # (M, axes): the first grid point under each frequency's kernel
-    weights: Array  # (M, axes, taps)
+    corners: Int[Array, "M axes"]  # the first grid point under each frequency's kernel
+    weights: Float[Array, "M axes taps"]
     corrections: tuple[Array, ...]
     grid: Shape = eqx.field(static=True)
     points: Shape = eqx.field(static=True)
 
-    def __init__(self, shape: Any, frequencies: Any, tolerance: float = 1e-5) -> None:
+    def __init__(self, shape: ShapeLike, frequencies: Any, tolerance: float = 1e-5) -> None:
         shape, frequencies = as_shape(shape, "shape"), as_numbers(frequencies, "frequencies")
         if len(shape) == 1 and (frequencies.ndim < 2 or frequencies.shape[-1] != 1):
             frequencies = frequencies[..., None]
@@ -63,7 +66,7 @@ class NonuniformFourier(Operator):
             raise TypeError("frequencies must be real, with one for each axis along their last")
         if not 1e-15 <= tolerance < 1:
             raise ValueError(f"tolerance must be between 1e-15 and 1, not {tolerance}")
-        xp: Any = jnp if is_traced(frequencies) else np
+        xp: ModuleType = jnp if is_traced(frequencies) else np
         dtype = floating_dtype(frequencies.dtype)
         if xp is np and not np.isfinite(frequencies := np.asarray(frequencies, float)).all():
             raise ValueError("frequencies must be finite")
@@ -78,7 +81,7 @@ class NonuniformFourier(Operator):
         self.corners = jnp.asarray(corners % grid).astype(jnp.int32)
         self.weights = to_device(_kernel(offsets, taps, xp), dtype)
         self.corrections = tuple(
-            to_device(_correction(*sizes, taps), dtype)
+            to_device(_deapodisation(*sizes, taps), dtype)
             for sizes in zip(shape, self.grid, strict=True)
         )
 
@@ -102,10 +105,10 @@ class NonuniformFourier(Operator):
     def has_flat_entries(self) -> bool:
         return True
 
-    def squared(self, v: Array) -> Array:
+    def squared(self, v: RealLikeX) -> RealLikeZ:
         return jnp.full(self.points, jnp.mean(v))
 
-    def _corrected(self, x: Array) -> Array:
+    def _deapodised(self, x: Array) -> Array:
         return times(
             functools.reduce(
                 jnp.multiply, jnp.meshgrid(*self.corrections, indexing="ij", sparse=True)
@@ -118,7 +121,7 @@ class NonuniformFourier(Operator):
         if axis == len(self.grid):
             return flat.at[index].get(mode="promise_in_bounds")
 
-        def tap(k: Any) -> Array:
+        def tap(k: Count | int) -> Array:
             place = self.corners[:, axis] + k
             place = jnp.where(place < self.grid[axis], place, place - self.grid[axis])
             later = self._interpolate(flat, axis + 1, index * self.grid[axis] + place)
@@ -129,15 +132,15 @@ class NonuniformFourier(Operator):
             return jnp.sum(jax.lax.map(tap, jnp.arange(taps, dtype=index.dtype)), axis=0)
         return functools.reduce(jnp.add, map(tap, range(taps)))
 
-    def forward(self, x: Array) -> Array:
-        x = self._corrected(x.astype(complex_dtype(x.dtype)))
+    def forward(self, x: LikeX) -> LikeZ:
+        x = self._deapodised(x.astype(complex_dtype(x.dtype)))
         padded = jnp.pad(
             x, [(0, grid - size) for grid, size in zip(self.grid, x.shape, strict=True)]
         )
         spectrum = jnp.fft.fftn(jnp.roll(padded, [-(size // 2) for size in x.shape], range(x.ndim)))
         return self._interpolate(spectrum.ravel(), 0, 0 * self.corners[:, 0]).reshape(self.points)
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: LikeZ) -> LikeX:
         # Written out, because scattering whole windows is twice as fast as the transpose.
         y, axes, taps = y.ravel(), tuple(range(len(self.grid))), self.weights.shape[-1]
         windows = jnp.ones(y.size, self.weights.dtype)
@@ -157,4 +160,4 @@ class NonuniformFourier(Operator):
             )
         x = jnp.fft.ifftn(spectrum[tuple(map(slice, self.grid))]) * math.prod(self.grid)
         x = jnp.roll(x, [size // 2 for size in self.input_shape], axes)
-        return self._corrected(x[tuple(map(slice, self.input_shape))])
+        return self._deapodised(x[tuple(map(slice, self.input_shape))])

@@ -1,11 +1,10 @@
 """The number types in which an operator and its measurements are solved."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import PyTree
 
 from jamp._numerics.arrays import complex_dtype, real_dtype
@@ -14,7 +13,7 @@ from jamp.operators._base import Operator
 
 
 def solve_dtype(
-    A: Operator, given: np.dtype, asked: Any, expects_real: bool
+    A: Operator, given: np.dtype, asked: DTypeLike | None, expects_real: bool
 ) -> tuple[np.dtype, bool]:
     """The dtype of y in the solve, and whether x is real although that is complex."""
     complex_data = A.is_complex or given.kind == "c"

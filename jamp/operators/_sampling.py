@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 from jax import Array
+from jaxtyping import Int
 
 from jamp._numerics.arrays import Shape, matmul
 from jamp._numerics.batching import is_traced
@@ -17,6 +18,7 @@ from jamp._numerics.cosine import (
     cosine_transform,
     inverse_cosine_transform,
 )
+from jamp._numerics.types import LikeX, LikeZ, RealLikeX, RealLikeZ, ShapeLike
 from jamp.operators._base import Operator
 
 _HADAMARD_FACTOR = 32
@@ -39,7 +41,7 @@ class Mask(_Sampling):
     [1.0, 3.0]
     """
 
-    indices: Any
+    indices: Int[Array, " M"]
     size: Shape = eqx.field(static=True)
 
     def __init__(self, mask: Any) -> None:
@@ -66,34 +68,37 @@ class Mask(_Sampling):
     def is_complex(self) -> bool:
         return False
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: LikeX) -> LikeZ:
         return x.ravel().at[self.indices].get(unique_indices=True)
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: LikeZ) -> LikeX:
         x = jnp.zeros(self.shape[1], y.dtype).at[self.indices].set(y, unique_indices=True)
         return x.reshape(self.size)
 
-    def squared(self, v: Array) -> Array:
+    def squared(self, v: RealLikeX) -> RealLikeZ:
         return self.forward(v)
 
 
 class _Transform(_Sampling):
-    """Some or all coefficients of a unitary transform over every axis."""
+    """Some or all coefficients of a unitary transform over every axis.
+
+    Subclasses repeat `__init__`, or type checkers would derive one from the fields.
+    """
 
     size: Shape = eqx.field(static=True)
-    mask: Any  # a Mask, or None
+    mask: Mask | None
 
-    def __init__(self, shape: Any, mask: Any = None) -> None:
+    def __init__(self, shape: ShapeLike, mask: Any = None) -> None:
         self.size = as_shape(shape, "shape")
         self.mask = None if mask is None else Mask(mask)
         if self.mask is not None and self.mask.size != self.size:
             raise ValueError(f"mask has shape {self.mask.size}, but the spectrum has {self.size}")
 
     @abc.abstractmethod
-    def _analyse(self, x: Array) -> Array: ...
+    def _transform(self, x: Array) -> Array: ...
 
     @abc.abstractmethod
-    def _synthesise(self, coefficients: Array) -> Array: ...
+    def _inverse_transform(self, coefficients: Array) -> Array: ...
 
     @property
     def input_shape(self) -> Shape:
@@ -107,13 +112,13 @@ class _Transform(_Sampling):
     def is_complex(self) -> bool:
         return False
 
-    def forward(self, x: Array) -> Array:
-        return self._analyse(x) if self.mask is None else self.mask.forward(self._analyse(x))
+    def forward(self, x: LikeX) -> LikeZ:
+        return self._transform(x) if self.mask is None else self.mask.forward(self._transform(x))
 
-    def adjoint(self, y: Array) -> Array:
-        return self._synthesise(y if self.mask is None else self.mask.adjoint(y))
+    def adjoint(self, y: LikeZ) -> LikeX:
+        return self._inverse_transform(y if self.mask is None else self.mask.adjoint(y))
 
-    def squared(self, v: Array) -> Array:
+    def squared(self, v: RealLikeX) -> RealLikeZ:
         return jnp.full(self.output_shape, jnp.mean(v))
 
 
@@ -124,14 +129,17 @@ class Fourier(_Transform):
     [(2+0j)]
     """
 
+    def __init__(self, shape: ShapeLike, mask: Any = None) -> None:
+        super().__init__(shape, mask)
+
     @property
     def is_complex(self) -> bool:
         return True
 
-    def _analyse(self, x: Array) -> Array:
+    def _transform(self, x: Array) -> Array:
         return jnp.fft.fftn(x, norm="ortho")
 
-    def _synthesise(self, coefficients: Array) -> Array:
+    def _inverse_transform(self, coefficients: Array) -> Array:
         return jnp.fft.ifftn(coefficients, norm="ortho")
 
 
@@ -142,14 +150,17 @@ class DCT(_Transform):
     [2.0]
     """
 
+    def __init__(self, shape: ShapeLike, mask: Any = None) -> None:
+        super().__init__(shape, mask)
+
     @property
     def has_squares(self) -> bool:
         return False
 
-    def _analyse(self, x: Array) -> Array:
+    def _transform(self, x: Array) -> Array:
         return along_each_axis(cosine_transform, x)
 
-    def _synthesise(self, coefficients: Array) -> Array:
+    def _inverse_transform(self, coefficients: Array) -> Array:
         return along_each_axis(inverse_cosine_transform, coefficients)
 
 
@@ -162,11 +173,14 @@ class Hadamard(_Transform):
     [0.0, 2.0, 0.0, 0.0]
     """
 
+    def __init__(self, shape: ShapeLike, mask: Any = None) -> None:
+        super().__init__(shape, mask)
+
     def __check_init__(self) -> None:
         if any(size & (size - 1) for size in self.size):
             raise ValueError(f"Hadamard's shape must hold powers of two, not {self.size}")
 
-    def _analyse(self, x: Array) -> Array:
+    def _transform(self, x: Array) -> Array:
         # H is a Kronecker power, so small factors take turns on the bits of the flat index.
         remaining = x.size
         while remaining > 1:
@@ -175,5 +189,5 @@ class Hadamard(_Transform):
             x, remaining = matmul(x.reshape(-1, size), factor).T, remaining // size
         return x.reshape(self.size)
 
-    def _synthesise(self, coefficients: Array) -> Array:
-        return self._analyse(coefficients)
+    def _inverse_transform(self, coefficients: Array) -> Array:
+        return self._transform(coefficients)

@@ -3,11 +3,13 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
+from jaxtyping import Float
 
 from jamp._numerics.arrays import (
     energy,
@@ -18,7 +20,8 @@ from jamp._numerics.arrays import (
     times,
     total,
 )
-from jamp._numerics.krylov import gauss_rule
+from jamp._numerics.krylov import GaussRule, gauss_rule
+from jamp._numerics.types import RealLikeX, RealLikeZ, Scalar
 from jamp.operators._base import Operator
 from jamp.operators._properties import Split
 
@@ -32,17 +35,17 @@ FLAT_SPREAD = 0.05
 """Eigenvalues whose `unevenness` is under this count as equal."""
 
 
-def unevenness(values: Array) -> Array:
-    """Variance over squared mean, of the values that are not 0."""
+def unevenness(values: Array) -> Scalar:
+    """The squared coefficient of variation (variance over squared mean) of the non-zero values."""
     return total(jnp.sign(values)) * energy(ratio(values, total(values))) - 1
 
 
 class Eigenvalues(NamedTuple):
     """The squared singular values of an operator, or a quadrature rule that stands for them."""
 
-    values: Array
-    counts: Array
-    total: Array  # the exact sum of the counts
+    values: Float[Array, " K"]
+    counts: Float[Array, " K"]  # multiplicities, or quadrature weights
+    total: Scalar  # the exact sum of the counts
 
     @classmethod
     def listed(cls, values: Array, total: Array) -> "Eigenvalues":
@@ -50,45 +53,45 @@ class Eigenvalues(NamedTuple):
         kept = jnp.arange(len(values), dtype=values.dtype) < total
         return cls(values, kept.astype(values.dtype), total)
 
-    def condition(self, weight: Array) -> Array:
-        """Of a ridge solve."""
+    def condition(self, weight: Scalar) -> Scalar:
+        """The condition number of a ridge solve."""
         least = jnp.min(jnp.where(self.counts > 1e-3, self.values, jnp.inf))
         return jnp.maximum((jnp.max(self.values) + weight) / (least + weight), 1)
 
-    def resolved(self, weight: Array) -> Array:
-        """sum s^2 / (s^2 + weight): how many directions a ridge solve takes from the data."""
+    def resolved(self, weight: Scalar) -> Scalar:
+        """sum s^2 / (s^2 + weight): the degrees of freedom of a ridge solve."""
         return jnp.sum(self.counts * self.values / (self.values + weight))
 
-    def unresolved(self, weight: Array, dimension: Array) -> Array:
+    def unresolved(self, weight: Scalar, dimension: Scalar) -> Scalar:
         """dimension - resolved, without cancellation."""
         listed = jnp.sum(self.counts * weight / (self.values + weight))
         return jnp.maximum(listed + (dimension - self.total), 1e-3 * listed)
 
 
 def sampled_eigenvalues(
-    rule: Callable[[Array, int], tuple[Array, Array]], live: Array, dtype: Any
+    rule: Callable[[Array, int], GaussRule], nonzero: Array, dtype: DTypeLike
 ) -> Eigenvalues:
-    """The mean of a Gauss `rule(probe, steps)` over probes of the `live` entries."""
-    count = min(math.ceil(_TRACE_SAMPLES / live.size), _MAX_LANCZOS_PROBES)
-    probes = jnp.where(live[None], jnp.sign(setup_probes(2, count, live.shape, dtype)), 0)
-    nodes, weights = jax.vmap(lambda v: rule(v, min(_LANCZOS_STEPS, 2 * live.size)))(probes)
-    total = jnp.sum(live, dtype=nodes.dtype)
+    """The mean of a Gauss `rule(probe, steps)` over probes of the `nonzero` entries."""
+    count = min(math.ceil(_TRACE_SAMPLES / nonzero.size), _MAX_LANCZOS_PROBES)
+    probes = jnp.where(nonzero[None], jnp.sign(setup_probes(2, count, nonzero.shape, dtype)), 0)
+    nodes, weights = jax.vmap(lambda v: rule(v, min(_LANCZOS_STEPS, 2 * nonzero.size)))(probes)
+    total = jnp.sum(nonzero, dtype=nodes.dtype)
     return Eigenvalues(nodes.ravel(), weights.ravel() * total / count, total)
 
 
-def smaller_gram_rule(A: Operator, probe: Array, steps: int) -> tuple[Array, Array]:
+def smaller_gram_rule(A: Operator, probe: Array, steps: int) -> GaussRule:
     """The Gauss rule of A A^H or of A^H A, whichever is smaller."""
     side = A.H if A.is_wide else A
     return gauss_rule(side.forward, side.adjoint, probe, steps)
 
 
-def estimate_eigenvalues(A: Operator, live: Array, dtype: Any) -> Eigenvalues:
-    """Lanczos quadrature over the `live` rows or columns, whichever side is smaller."""
-    return sampled_eigenvalues(functools.partial(smaller_gram_rule, A), live, dtype)
+def estimate_eigenvalues(A: Operator, nonzero: Array, dtype: DTypeLike) -> Eigenvalues:
+    """Lanczos quadrature over the `nonzero` rows or columns, whichever side is smaller."""
+    return sampled_eigenvalues(functools.partial(smaller_gram_rule, A), nonzero, dtype)
 
 
-def largest_eigenvalue(A: Operator, dtype: Any) -> Array:
-    """Of A^H A; a little over, since Lanczos iteration comes from below."""
+def largest_eigenvalue(A: Operator, dtype: DTypeLike) -> Scalar:
+    """The largest eigenvalue of A^H A; a little over, since Lanczos iteration comes from below."""
     probe = setup_probes(6, 1, A.input_shape, dtype)[0]
     if A.has_orthonormal_rows:
         return jnp.ones((), probe.real.dtype)
@@ -100,9 +103,9 @@ def largest_eigenvalue(A: Operator, dtype: Any) -> Array:
     return jnp.maximum(1.02 * jnp.max(nodes), resolution(dtype))
 
 
-def eigenvalue_spread(A: Operator, means: Split, rows: Array, columns: Array) -> Array:
-    """Variance over squared mean of the eigenvalues of the bulk's smaller Gram matrix, with its row
-    and column energies made even. For independent entries it is the aspect ratio."""
+def eigenvalue_spread(A: Operator, means: Split, rows: RealLikeZ, columns: RealLikeX) -> Scalar:
+    """Variance over squared mean of the eigenvalues of the smaller Gram matrix, for A equilibrated
+    and without its means. For independent entries it is the aspect ratio."""
     row_weights, column_weights = (
         ratio(jnp.sign(v), safe_sqrt(v)) for v in (rows * rows.size, columns)
     )
@@ -113,9 +116,9 @@ def eigenvalue_spread(A: Operator, means: Split, rows: Array, columns: Array) ->
     def adjoint(z: Array) -> Array:
         return times(column_weights, A.adjoint(means.remove(times(row_weights, z))))
 
-    first, second, live = (adjoint, forward, rows) if A.is_wide else (forward, adjoint, columns)
-    probes = setup_probes(3, SPREAD_PROBES, live.shape, means.left.dtype)
-    probes = times(jnp.sign(live)[None], probes)
+    first, second, nonzero = (adjoint, forward, rows) if A.is_wide else (forward, adjoint, columns)
+    probes = setup_probes(3, SPREAD_PROBES, nonzero.shape, means.left.dtype)
+    probes = times(jnp.sign(nonzero)[None], probes)
     half = jax.vmap(first)(probes)
     moments = [energy(v) for v in (probes, half, jax.vmap(second)(half))]
     return ratio(moments[2] * ratio(moments[0], moments[1]), moments[1]) - 1

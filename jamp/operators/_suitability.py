@@ -1,4 +1,4 @@
-"""Whether an operator is what a kind of solver, or the data, take it for."""
+"""Tests of an operator's kind, and of whether the data fit its boundary."""
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jamp.operators._base import Operator
 from jamp.operators._views import Weighted
 
 LEAST_SIDE = 16
-"""Of an image whose statistics say anything."""
+"""The least side of an image whose statistics are reliable."""
 
 _SEAM_MARGIN = 1.5
 
@@ -22,8 +22,8 @@ def is_blur(A: Operator) -> bool:
 
 
 def mixes_pixels(A: Operator) -> bool:
-    """Whether A spreads both a flat image and a point as it does noise. A matrix that is traced
-    is taken to."""
+    """Whether A acts like a random matrix: it has the same gain on a flat image as on noise, and
+    spreads a point widely. True for a traced matrix."""
     if A.is_local:
         return False
     noise = np.random.default_rng(0).standard_normal(A.input_shape)
@@ -49,15 +49,15 @@ def violates_periodic_boundary(A: Weighted, y: LikeZ) -> Flag:
     for axis, size in enumerate(A.input_shape):
         edge = A.forward((jnp.indices(A.input_shape)[axis] < size // 2).astype(y.dtype))
         sharpest = jnp.max(abs2(edge - jnp.roll(edge, 1, axis)))
-        sharpness = ratio(sharpest, _jumps(edge, axis)[2], 1.0)
-        seam, inside, across = _jumps(y, axis)
+        sharpness = ratio(sharpest, _mean_square_jumps(edge, axis)[2], 1.0)
+        seam, inside, across = _mean_square_jumps(y, axis)
         found.append(seam > _SEAM_MARGIN * (inside + sharpness * across) + resolution(y.dtype))
     return jnp.any(jnp.stack(found))
 
 
-def _jumps(image: Array, axis: int) -> tuple[Array, Array, Array]:
-    """Mean squares between lines: at the seam where the image wraps round, the largest of the
-    others, and the largest over a long way across it."""
+def _mean_square_jumps(image: Array, axis: int) -> tuple[Array, Array, Array]:
+    """Mean square differences between lines: at the seam where the image wraps round, the largest
+    elsewhere, and the largest between distant lines across the seam."""
     lines, reach = jnp.moveaxis(image, axis, 0), image.shape[axis] // 8
 
     def profile(distance: int) -> Array:

@@ -1,19 +1,21 @@
 """The forms in which solvers see a user's operator."""
 
 import math
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
+from jaxtyping import Inexact
 
 from jamp._numerics.arrays import Shape, times
 from jamp._numerics.krylov import Product
+from jamp._numerics.types import LikeX, LikeZ, RealLikeX, RealLikeZ, Scalar
 from jamp.operators._base import Wrapper
 
 
-def _weigh(weights: Array, v: Array) -> Array:
+def _apply_weights(weights: Array, v: Array) -> Array:
     # Selecting, not only multiplying: a zero weight then stops a NaN, forwards and backwards.
     return times(weights, jnp.where(weights != 0, v, 0))
 
@@ -34,17 +36,17 @@ class Weighted(Wrapper):
     def is_periodic(self) -> bool:
         return self.inner.is_periodic and not (self.rows.ndim or self.columns.ndim)
 
-    def forward(self, x: Array) -> Array:
-        return _weigh(self.rows, self.inner.forward(_weigh(self.columns, x)))
+    def forward(self, x: LikeX) -> LikeZ:
+        return _apply_weights(self.rows, self.inner.forward(_apply_weights(self.columns, x)))
 
-    def adjoint(self, y: Array) -> Array:
-        return _weigh(self.columns, self.inner.adjoint(_weigh(self.rows, y)))
+    def adjoint(self, y: LikeZ) -> LikeX:
+        return _apply_weights(self.columns, self.inner.adjoint(_apply_weights(self.rows, y)))
 
-    def to_matrix(self, dtype: Any = float) -> Array:
-        matrix = _weigh(self.rows.reshape(-1, 1), self.inner.to_matrix(dtype))
-        return _weigh(self.columns.reshape(1, -1), matrix)
+    def to_matrix(self, dtype: DTypeLike = float) -> Inexact[Array, "M N"]:
+        matrix = _apply_weights(self.rows.reshape(-1, 1), self.inner.to_matrix(dtype))
+        return _apply_weights(self.columns.reshape(1, -1), matrix)
 
-    def invert_gram(self, gram: Product, weight: Any, rhs: Array) -> Array | None:
+    def invert_gram(self, gram: Product, weight: Scalar | float, rhs: Array) -> Array | None:
         if self.orthonormal or self.rows.ndim or self.columns.ndim:
             return super().invert_gram(gram, weight, rhs)
         gain = self.rows * self.columns
@@ -57,13 +59,15 @@ class Weighted(Wrapper):
             lambda v: plain(gram(v)), plain(jnp.asarray(weight, gain.dtype)), plain(rhs)
         )
 
-    def squared(self, v: Array) -> Array:
+    def squared(self, v: RealLikeX) -> RealLikeZ:
         if not self.columns.ndim:  # outside, it leaves a constant v for XLA to fold
-            return _weigh((self.rows * self.columns) ** 2, self.inner.squared(v))
-        return _weigh(self.rows**2, self.inner.squared(_weigh(self.columns**2, v)))
+            return _apply_weights((self.rows * self.columns) ** 2, self.inner.squared(v))
+        return _apply_weights(self.rows**2, self.inner.squared(_apply_weights(self.columns**2, v)))
 
-    def squared_adjoint(self, v: Array) -> Array:
-        return _weigh(self.columns**2, self.inner.squared_adjoint(_weigh(self.rows**2, v)))
+    def squared_adjoint(self, v: RealLikeZ) -> RealLikeX:
+        return _apply_weights(
+            self.columns**2, self.inner.squared_adjoint(_apply_weights(self.rows**2, v))
+        )
 
 
 def split_parts(z: Array) -> Array:
@@ -94,8 +98,8 @@ class RealInput(Wrapper):
     def has_flat_entries(self) -> bool:
         return False
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: LikeX) -> LikeZ:
         return split_parts(self.inner.forward(x))
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: LikeZ) -> LikeX:
         return 2 * self.inner.adjoint(join_parts(y)).real

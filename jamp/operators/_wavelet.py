@@ -1,7 +1,5 @@
 """Orthonormal wavelet transforms."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -10,12 +8,13 @@ from jax import Array
 
 from jamp._numerics.arrays import Shape
 from jamp._numerics.convert import as_count, as_shape
+from jamp._numerics.types import LikeX, LikeZ, ShapeLike
 from jamp.operators._base import Operator
 
 Taps = tuple[float, ...]
 
 
-def _halve(x: Array, low: Taps, high: Taps) -> Array:
+def _analysis_step(x: Array, low: Taps, high: Taps) -> Array:
     """One level along the first axis: the averages, an unpaired last sample, then the details."""
     even, count = len(x) // 2 * 2, len(low)
     if not even:
@@ -45,7 +44,7 @@ class Wavelet(Operator):
     filters: tuple[Taps, Taps] = eqx.field(static=True)
     levels: int = eqx.field(static=True)
 
-    def __init__(self, shape: Any, wavelet: str = "db4", levels: int | None = None) -> None:
+    def __init__(self, shape: ShapeLike, wavelet: str = "db4", levels: int | None = None) -> None:
         self.size = as_shape(shape, "shape")
         families = ("haar", "db", "sym", "coif")
         if wavelet not in [name for family in families for name in pywt.wavelist(family)]:
@@ -73,14 +72,14 @@ class Wavelet(Operator):
     def has_orthonormal_rows(self) -> bool:
         return True
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: LikeX) -> LikeZ:
         for level in range(self.levels):
             corner = tuple(slice(-(-size // 2**level)) for size in self.size)
             block = x[corner]
             for _ in self.size:
-                block = jnp.moveaxis(_halve(block, *self.filters), 0, -1)
+                block = jnp.moveaxis(_analysis_step(block, *self.filters), 0, -1)
             x = jax.lax.dynamic_update_slice(x, block, (0,) * x.ndim)
         return x
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: LikeZ) -> LikeX:
         return jax.linear_transpose(self.forward, y)(y)[0]
