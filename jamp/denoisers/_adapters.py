@@ -1,14 +1,16 @@
 """Denoisers written for NumPy or flax."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar, Protocol
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+import numpy.typing as npt
+from jaxtyping import PyTree
 
+from jamp._numerics.types import LikeX, Numbers, VarOfX
 from jamp.denoisers._base import Adapter, checked_estimate, observation
 
 
@@ -24,16 +26,23 @@ class NumPy(Adapter):
 
     is_for_images: ClassVar[bool] = True
 
-    fn: Callable[[np.ndarray, float], Any] = eqx.field(static=True)
+    fn: Callable[[np.ndarray, float], npt.ArrayLike] = eqx.field(static=True)
 
-    def __call__(self, r: Array, var: Array) -> Array:
+    def __call__(self, r: LikeX, var: VarOfX) -> LikeX:
         r, var = observation(r, var)
 
-        def on_host(r: Any, var: Any) -> np.ndarray:
+        def on_host(r: Numbers, var: Numbers) -> np.ndarray:
             return np.asarray(self.fn(np.array(r), float(var)), r.dtype)
 
         like = jax.ShapeDtypeStruct(r.shape, r.dtype)
         return jax.pure_callback(on_host, like, r, jnp.mean(var), vmap_method="sequential")
+
+
+class _FlaxModule(Protocol):
+    """A linen module, or the graph definition of an nnx one. The core never imports flax."""
+
+    @property
+    def apply(self) -> Callable[..., PyTree]: ...
 
 
 class Flax(Adapter):
@@ -45,11 +54,11 @@ class Flax(Adapter):
 
     is_for_images: ClassVar[bool] = True
 
-    module: Any = eqx.field(static=True)
-    params: Any
+    module: _FlaxModule = eqx.field(static=True)
+    params: PyTree
     blind: bool = eqx.field(default=False, static=True, kw_only=True)
 
-    def __call__(self, r: Array, var: Array) -> Array:
+    def __call__(self, r: LikeX, var: VarOfX) -> LikeX:
         r, var = observation(r, var)
         inputs = (r,) if self.blind else (r, jnp.mean(var))
         if hasattr(self.module, "init"):

@@ -3,16 +3,18 @@
 import abc
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from jamp._numerics.arrays import real_dtype, times
 from jamp._numerics.convert import as_pytree_function
 from jamp._numerics.messages import Belief
+from jamp._numerics.types import Count, LikeX, RealLikeX, VarOfX
 
 Result = TypeVar("Result")
 
@@ -22,10 +24,10 @@ _PROBE_STEP = 0.1
 class Posterior(NamedTuple):
     """mean = r + var_in * score, and var = var_in - var_in**2 * curvature, entry by entry."""
 
-    mean: Array
-    var: Array
-    score: Array
-    curvature: Array
+    mean: LikeX
+    var: RealLikeX
+    score: LikeX
+    curvature: RealLikeX
 
     def scaled(self, factor: Array) -> "Posterior":
         """The posterior of `factor` times the variable."""
@@ -33,7 +35,7 @@ class Posterior(NamedTuple):
         return Posterior(*Belief(self.mean, self.var).scaled(factor), *of_slopes)
 
 
-def observation(r: Any, var: Any, *parameters: Any) -> tuple[Array, ...]:
+def observation(r: ArrayLike, var: ArrayLike, *parameters: ArrayLike) -> tuple[Array, ...]:
     """r as a floating array, then var and any real parameters at its precision; of one shape."""
     r = jnp.asarray(r)
     r = r if jnp.issubdtype(r.dtype, jnp.inexact) else r.astype(float)
@@ -82,19 +84,19 @@ class Denoiser(eqx.Module):
         return False
 
     @abc.abstractmethod
-    def __call__(self, r: Array, var: Array) -> Array:
+    def __call__(self, r: LikeX, var: VarOfX) -> LikeX:
         """The estimate, of r's shape."""
 
-    def in_turn(self, r: Array, var: Array, turn: Array) -> Array:
+    def in_turn(self, r: LikeX, var: VarOfX, turn: Count) -> LikeX:
         """The estimate in step `turn` of a run that need not settle. A denoiser may vary its grid
         or orientation, so that its artefacts do not add up."""
         return self(r, var)
 
-    def score(self, r: Array, var: Array) -> Array:
+    def score(self, r: LikeX, var: VarOfX) -> LikeX:
         """(x - r) / var. By Tweedie's formula that is the gradient of log p(r), if x = E[x|r]."""
         return self.posterior(r, var).score
 
-    def posterior(self, r: Array, var: Array, *, key: Array | None = None) -> Posterior:
+    def posterior(self, r: LikeX, var: VarOfX, *, key: Array | None = None) -> Posterior:
         """The estimate, and a variance from the mean slope dx/dr along one random probe."""
         r, level = observation(r, var)
         var = jnp.asarray(var, level.dtype)
@@ -104,8 +106,11 @@ class Denoiser(eqx.Module):
         return Posterior(mean, slope * level, times(1 / level, mean - r), (1 - slope) / level)
 
 
+DenoiserLike: TypeAlias = Denoiser | Callable[[Array, Array], Array]
+
+
 class Adapter(Denoiser):
-    """Of a user's function, which with `channels` gets all columns of y at once."""
+    """A denoiser around a user's function. With `channels` it gets all columns of y at once."""
 
     channels: bool = eqx.field(default=False, static=True, kw_only=True)
 
@@ -134,7 +139,7 @@ def probed_slopes(
     return (probe.conj() * (denoise(r + times(step, probe), var) - mean)).real / step
 
 
-def checked_estimate(x: Any, r: Array) -> Array:
+def checked_estimate(x: ArrayLike, r: Array) -> Array:
     if jnp.shape(x) != r.shape:
         raise ValueError(f"the denoiser must return r's shape {r.shape}, not {jnp.shape(x)}")
     return jnp.asarray(x, r.dtype)
@@ -143,7 +148,7 @@ def checked_estimate(x: Any, r: Array) -> Array:
 class _FunctionDenoiser(Denoiser):
     fn: Callable[[Array, Array], Array]
 
-    def __call__(self, r: Array, var: Array) -> Array:
+    def __call__(self, r: LikeX, var: VarOfX) -> LikeX:
         return checked_estimate(self.fn(r, var), r)
 
 
@@ -165,7 +170,7 @@ def compiled(method: Callable[..., Result]) -> Callable[..., Result]:
     jitted = eqx.filter_jit(method)
 
     @functools.wraps(method)
-    def call(self: Any, *arrays: Any, **named: Any) -> Result:
+    def call(self: eqx.Module, *arrays: ArrayLike, **named: ArrayLike | None) -> Result:
         return jitted(self, *map(jnp.asarray, arrays), **jax.tree.map(jnp.asarray, named))
 
     return call

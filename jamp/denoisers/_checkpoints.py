@@ -24,7 +24,7 @@ _PLAIN = ("BININT", "LONG", "BINFLOAT", "BINUNICODE", "SHORT_BIN", "BINSTRING", 
 
 
 class _Tensor(NamedTuple):
-    storage: tuple[Any, ...]  # "storage", its type, its key, and more
+    storage: tuple[str, ...]  # "storage", its type, its key, and more that is not read
     offset: int
     shape: tuple[int, ...]
     strides: tuple[int, ...]

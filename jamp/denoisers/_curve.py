@@ -10,6 +10,7 @@ from jax import Array
 
 from jamp._numerics.arrays import abs2, ratio, safe_sqrt, times
 from jamp._numerics.convert import as_floating
+from jamp._numerics.types import LikeX, VarOfX
 from jamp.denoisers._base import Denoiser, Posterior, observation
 
 _REACH = 8.0  # in standard deviations; the gain is constant beyond
@@ -39,10 +40,10 @@ class Shrinkage(Denoiser):
 
     logits: Array = eqx.field(default=None, converter=_as_logits)
 
-    def __call__(self, r: Array, var: Array) -> Array:
+    def __call__(self, r: LikeX, var: VarOfX) -> LikeX:
         return self.posterior(r, var).mean
 
-    def posterior(self, r: Array, var: Array, *, key: Array | None = None) -> Posterior:
+    def posterior(self, r: LikeX, var: VarOfX, *, key: Array | None = None) -> Posterior:
         r, var = observation(r, var)
         logits, last = self.logits.astype(var.dtype), len(self.logits) - 1
         place = jnp.minimum(safe_sqrt(ratio(abs2(r), var, _REACH**2 * 4)) * last / _REACH, last + 1)

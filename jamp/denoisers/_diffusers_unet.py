@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jamp._numerics.arrays import matmul
 from jamp._numerics.convolution import convolve
@@ -36,7 +37,7 @@ _CHOICES = {
 _UNUSED = {"dropout", "num_train_timesteps", "sample_size", "time_embedding_dim"}
 
 
-def refuse(field: str, value: Any, wanted: Any) -> ValueError:
+def refuse(field: str, value: object, wanted: object) -> ValueError:
     return ValueError(f"the checkpoint's {field} is {value!r}, but Diffusion supports {wanted}")
 
 
@@ -83,7 +84,7 @@ class Layout(NamedTuple):
 class _Pass:
     """One evaluation, which notes the tensors that it reads."""
 
-    def __init__(self, tensors: dict[str, Array], layout: Layout, dtype: Any) -> None:
+    def __init__(self, tensors: dict[str, Array], layout: Layout, dtype: DTypeLike) -> None:
         self.tensors, self.layout, self.dtype, self.read = tensors, layout, dtype, set[str]()
 
     def weights(self, name: str) -> tuple[Array, Array]:

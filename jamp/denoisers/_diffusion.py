@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jamp._numerics.types import LikeX, VarOfX
 from jamp.denoisers._base import Denoiser, compiled
 from jamp.denoisers._checkpoints import located, read_checkpoint
 from jamp.denoisers._diffusers_unet import DiffusersUNet, Layout, refuse
@@ -97,7 +98,7 @@ class Diffusion(Denoiser):
         return self.network.layout.in_channels > 1
 
     @compiled
-    def __call__(self, r: Array, var: Array) -> Array:
+    def __call__(self, r: LikeX, var: VarOfX) -> LikeX:
         if jnp.iscomplexobj(r):
             raise TypeError("Diffusion takes real images: give solve dtype=float")
         r, var = one_level(r, var)

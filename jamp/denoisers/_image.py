@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jamp._numerics.arrays import abs2, magnitude, resolution
+from jamp._numerics.types import Count, LikeX, VarOfX
 from jamp.denoisers._base import Denoiser, compiled, observation
 
 
@@ -39,7 +40,7 @@ class ImageDenoiser(Denoiser):
         return mean
 
     @compiled
-    def __call__(self, r: Array, var: Array) -> Array:
+    def __call__(self, r: LikeX, var: VarOfX) -> LikeX:
         r, rank = observation(r, 0.0)[0], 2 + self.couples_columns
         if r.ndim == rank + 1:
             return jax.vmap(self, -1, -1)(*observation(r, var))
@@ -55,7 +56,7 @@ class ImageDenoiser(Denoiser):
         centre = self._centre(jnp.mean(r), deviation)
         return centre + deviation * self._denoise((r - centre) / deviation)
 
-    def in_turn(self, r: Array, var: Array, turn: Array) -> Array:
+    def in_turn(self, r: LikeX, var: VarOfX, turn: Count) -> LikeX:
         return flipped(self(flipped(r, turn), var), turn) if r.ndim > 1 else self(r, var)
 
 

@@ -11,7 +11,8 @@ from jax import Array
 
 from jamp._numerics.arrays import Shape, times
 from jamp._numerics.convert import as_count
-from jamp._parameters import POSITIVE
+from jamp._numerics.types import LikeX, LikeZ
+from jamp._parameters import POSITIVE, Parameter
 from jamp.denoisers._image import ImageDenoiser, one_level, window_sums
 from jamp.operators import Operator
 
@@ -77,10 +78,10 @@ class _Averaging(Operator):
     def is_complex(self) -> bool:
         return False
 
-    def forward(self, x: Array) -> Array:
+    def forward(self, x: LikeX) -> LikeZ:
         return times(1 / self.totals, self.kernel._sums(self.guide, x[None])[0])
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: LikeZ) -> LikeX:
         return self.kernel._sums(self.guide, times(1 / self.totals, y)[None])[0]
 
 
@@ -95,8 +96,8 @@ class Bilateral(_Kernel):
     [[0, 0, 100, 100]]
     """
 
-    width: Any
-    contrast: Any
+    width: Parameter
+    contrast: Parameter
     radius: int = eqx.field(static=True)
 
     def __init__(self, width: Any = 1.7, contrast: Any = 2.4, *, radius: int = 4) -> None:
@@ -120,7 +121,7 @@ class NonLocalMeans(_Kernel):
     [[0, 0, 100, 100]]
     """
 
-    contrast: Any
+    contrast: Parameter
     patch: int = eqx.field(static=True)
     radius: int = eqx.field(static=True)
 

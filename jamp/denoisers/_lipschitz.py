@@ -12,7 +12,7 @@ from jamp._numerics.arrays import abs2, energy, matmul, ratio, times
 from jamp._numerics.convert import as_count, as_floating, as_key
 from jamp._parameters import POSITIVE
 from jamp.denoisers._adapters import NumPy
-from jamp.denoisers._base import as_denoiser
+from jamp.denoisers._base import Denoiser, DenoiserLike, as_denoiser
 from jamp.denoisers._image import ImageDenoiser
 
 _SIDE = 5
@@ -85,7 +85,7 @@ class Lipschitz(ImageDenoiser):
 
 
 def lipschitz_constant(
-    denoiser: Any, r: Any, var: Any, *, of_residual: bool = False, steps: int = 40
+    denoiser: DenoiserLike, r: Any, var: Any, *, of_residual: bool = False, steps: int = 40
 ) -> Array:
     """The most that `denoiser` stretches a change of r, or that r - denoiser(r) does.
 
@@ -100,7 +100,7 @@ def lipschitz_constant(
 
 
 @eqx.filter_jit
-def _stretch(denoiser: Any, r: Array, var: Array, of_residual: bool, steps: int) -> Array:
+def _stretch(denoiser: Denoiser, r: Array, var: Array, of_residual: bool, steps: int) -> Array:
     def mapped(r: Array) -> Array:
         return denoiser(r, var) - r if of_residual else denoiser(r, var)
 

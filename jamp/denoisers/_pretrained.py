@@ -10,6 +10,7 @@ from jax import Array
 
 from jamp import _weights
 from jamp._numerics.convert import replaced
+from jamp._numerics.types import Count, LikeX, VarOfX
 from jamp.denoisers._image import ImageDenoiser, flipped, spread
 from jamp.denoisers._unet import NoiseFinder
 
@@ -30,13 +31,13 @@ class Pretrained(ImageDenoiser):
         # Under fainter noise than it was trained for, the score of an image hardly changes.
         excess = jnp.sqrt(jnp.maximum(spread(image) / _SHARPEST**2, 1))
 
-        def noise(turn: Array) -> Array:
+        def noise(turn: Count) -> Array:
             return flipped(self.network(flipped(image / excess, turn)), turn)
 
         found = jnp.mean(jax.lax.map(noise, jnp.arange(self.views)), axis=0)
         return image - jnp.clip(found, -_LARGEST_NOISE, _LARGEST_NOISE) / excess
 
-    def in_turn(self, r: Array, var: Array, turn: Array) -> Array:
+    def in_turn(self, r: LikeX, var: VarOfX, turn: Count) -> LikeX:
         return ImageDenoiser.in_turn(replaced(self, views=1), r, var, turn)
 
 

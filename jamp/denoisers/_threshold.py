@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jamp._numerics.arrays import abs2, ratio, safe_sqrt, times
-from jamp._parameters import NON_NEGATIVE, Learn, Parametric, parameter
+from jamp._numerics.types import LikeX, VarOfX
+from jamp._parameters import NON_NEGATIVE, Learn, Parameter, Parametric, parameter
 from jamp.denoisers._base import Denoiser, Posterior, observation
 
 _DEFAULT_ALPHA = 1.3
@@ -17,8 +18,8 @@ _DEFAULT_ALPHA = 1.3
 class Penalty(Denoiser, Parametric):
     """The proximal map of `cut` times a norm: cut is `weight * var` or `alpha * sqrt(var)`."""
 
-    weight: Any = parameter(NON_NEGATIVE, units=-1)
-    alpha: Any = parameter(NON_NEGATIVE)
+    weight: Parameter = parameter(NON_NEGATIVE, units=-1)
+    alpha: Parameter = parameter(NON_NEGATIVE)
     has_weight: bool = eqx.field(static=True, kw_only=True)
 
     def _set_cut(self, weight: Any, alpha: Any, default_alpha: float) -> None:
@@ -63,10 +64,10 @@ class SoftThreshold(Penalty):
     def __init__(self, *, weight: Any = None, alpha: Any = None) -> None:
         self._set_cut(weight, alpha, _DEFAULT_ALPHA)
 
-    def __call__(self, r: Array, var: Array) -> Array:
+    def __call__(self, r: LikeX, var: VarOfX) -> LikeX:
         return self.posterior(r, var).mean
 
-    def posterior(self, r: Array, var: Array, *, key: jax.Array | None = None) -> Posterior:
+    def posterior(self, r: LikeX, var: VarOfX, *, key: jax.Array | None = None) -> Posterior:
         r, var, cut = observation(r, var, self.cut(observation(r, var)[1]))
         size = safe_sqrt(abs2(r))
         taken = jnp.where(size > cut, ratio(cut, size), 1)

@@ -1,6 +1,7 @@
 """Empirical Bayes: a denoiser that learns its prior from its own input."""
 
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -9,6 +10,7 @@ from jax import Array
 
 from jamp._numerics.arrays import abs2, along_first_axis, matmul, ratio, resolution, times
 from jamp._numerics.convert import as_count
+from jamp._numerics.types import LikeX, VarOfX
 from jamp.denoisers._base import Denoiser, Posterior, compiled, observation
 from jamp.denoisers._histogram import Histogram
 
@@ -101,11 +103,11 @@ class Tweedie(Denoiser):
     def __init__(self, *, components: int = 72, steps: int = 300) -> None:
         self.components, self.steps = as_count(components, "components"), as_count(steps, "steps")
 
-    def __call__(self, r: Array, var: Array) -> Array:
+    def __call__(self, r: LikeX, var: VarOfX) -> LikeX:
         return self.posterior(r, var).mean
 
     @compiled
-    def posterior(self, r: Array, var: Array, *, key: Array | None = None) -> Posterior:
+    def posterior(self, r: LikeX, var: VarOfX, *, key: Array | None = None) -> Posterior:
         is_even, (r, var) = jnp.size(var) == 1, observation(r, var)
         least = jnp.maximum(
             resolution(r.dtype) * jnp.mean(abs2(r)), jnp.finfo(r.dtype).tiny ** 0.75
@@ -119,7 +121,7 @@ class Tweedie(Denoiser):
         centre = jnp.mean(samples)
         cover = (jnp.ones_like(unit), centre, 4 * jnp.max(abs2(samples - centre)))
 
-        def covered(law: Any) -> _Mixture:
+        def covered(law: Sequence[Array]) -> _Mixture:
             return _Mixture(*(jnp.vstack([v, u[None]]) for v, u in zip(law, cover, strict=True)))
 
         refit = jax.checkpoint(

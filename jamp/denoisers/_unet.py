@@ -11,6 +11,7 @@ from jax import Array
 from jamp._numerics.arrays import abs2, times
 from jamp._numerics.convert import as_count, as_key, as_shape
 from jamp._numerics.convolution import convolve
+from jamp._numerics.types import Count, LikeX, VarOfX
 from jamp.denoisers._image import ImageDenoiser, padded_to, require_channels, window_sums
 
 _BLOCKS = 2
@@ -129,7 +130,7 @@ class UNet(ImageDenoiser):
         require_channels(self, image, self.channels)
         return image - self.network(image)
 
-    def in_turn(self, r: Array, var: Array, turn: Array) -> Array:
+    def in_turn(self, r: LikeX, var: VarOfX, turn: Count) -> LikeX:
         """A run takes it far from the noise that it was trained for. There it must not take more
         from a patch than the noise holds."""
         removed = r - super().in_turn(r, var, turn)

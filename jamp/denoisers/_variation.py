@@ -9,6 +9,7 @@ from jax import Array
 
 from jamp._numerics.arrays import abs2, ratio, safe_sqrt, times
 from jamp._numerics.convert import as_count
+from jamp._numerics.types import LikeX, VarOfX
 from jamp.denoisers._base import compiled
 from jamp.denoisers._image import one_level, spread
 from jamp.denoisers._threshold import Penalty
@@ -47,7 +48,7 @@ class TotalVariation(Penalty):
         self.steps, self.adapts = as_count(steps, "steps"), weight is None and alpha is None
 
     @compiled
-    def __call__(self, r: Array, var: Array) -> Array:
+    def __call__(self, r: LikeX, var: VarOfX) -> LikeX:
         r, var = one_level(r, var)
         cut = jnp.mean(self.cut(var))
         if self.adapts:  # the larger the noise's share of r, the harder it pays to cut

@@ -1,5 +1,6 @@
 """Denoisers in an orthonormal wavelet basis."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -10,6 +11,7 @@ from jax import Array
 
 from jamp import operators
 from jamp._numerics.arrays import abs2, ratio, times
+from jamp._numerics.types import LikeX, VarOfX
 from jamp.denoisers._base import Denoiser, compiled
 from jamp.denoisers._image import one_level
 from jamp.denoisers._threshold import Penalty, soft
@@ -30,7 +32,7 @@ def _bands(basis: operators.Wavelet) -> Array:
     return jnp.asarray(bands)
 
 
-def _spun(shrink: Any, wavelet: str, levels: int | None, *images: Array) -> Array:
+def _spun(shrink: Callable[..., Array], wavelet: str, levels: int | None, *images: Array) -> Array:
     """The mean of `shrink(basis, *images)` over shifts, since one basis leaves its grid behind."""
     shape, axes = images[0].shape, tuple(range(images[0].ndim))
     levels = operators.Wavelet(shape, wavelet, levels).levels
@@ -76,7 +78,7 @@ class Wavelet(Penalty):
         operators.Wavelet(2, wavelet, levels)  # checks both
 
     @compiled
-    def __call__(self, r: Array, var: Array) -> Array:
+    def __call__(self, r: LikeX, var: VarOfX) -> LikeX:
         r, var = one_level(r, var)
 
         def shrink(basis: operators.Wavelet, r: Array) -> Array:
@@ -116,7 +118,7 @@ class Wiener(Denoiser):
     wavelet: str = eqx.field(default="db2", static=True, kw_only=True)
 
     @compiled
-    def __call__(self, r: Array, var: Array) -> Array:
+    def __call__(self, r: LikeX, var: VarOfX) -> LikeX:
         r, var = one_level(r, var)
         return self._filter(self.pilot(r, var), var, r)
 

@@ -13,7 +13,17 @@ from jax import Array
 from jamp import priors
 from jamp._numerics.arrays import abs2, times
 from jamp._numerics.convert import replaced
-from jamp._parameters import FINITE, NON_NEGATIVE, POSITIVE, SHARES, numbers_in, parameter
+from jamp._numerics.types import Flag, LikeY, LikeZ, MaskOfZ, RealLikeZ, Scalar, VarOfZ
+from jamp._parameters import (
+    FINITE,
+    NON_NEGATIVE,
+    POSITIVE,
+    SHARES,
+    Parameter,
+    Values,
+    numbers_in,
+    parameter,
+)
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import observation
 from jamp.likelihoods._base import START_SNR, Likelihood, NoisyInput, measurement, with_noise
@@ -28,12 +38,12 @@ class Gaussian(NoisyInput):
 
     y_has_units: ClassVar[bool] = True
 
-    noise_var: Any = parameter(NON_NEGATIVE, units=2)
+    noise_var: Parameter = parameter(NON_NEGATIVE, units=2)
 
     def __init__(self, noise_var: Any = None) -> None:
         self._declare(noise_var=noise_var)
 
-    def posterior(self, y: Array, p: Array, var: Array) -> Posterior:
+    def posterior(self, y: LikeY, p: LikeZ, var: VarOfZ) -> Posterior:
         y, p, var, noise_var = measurement(y, p, var, self.given("noise_var"))
         misfit, precision = y - p, 1 / (var + noise_var)
         gain = var * precision
@@ -42,15 +52,15 @@ class Gaussian(NoisyInput):
         )
         return Posterior(mean, gain * noise_var, times(precision, misfit), precision)
 
-    def log_evidence(self, y: Array, p: Array, var: Array) -> Array:
+    def log_evidence(self, y: LikeY, p: LikeZ, var: VarOfZ) -> RealLikeZ:
         y, p, var, noise_var = measurement(y, p, var, self.given("noise_var"))
         half, total = 1.0 if jnp.iscomplexobj(p) else 0.5, var + noise_var
         return -half * (abs2(y - p) / total + jnp.log(math.pi / half * total))
 
-    def sample(self, key: Array, z: Array) -> Array:
+    def sample(self, key: Array, z: LikeZ) -> LikeY:
         return with_noise(key, z, self.given("noise_var"))
 
-    def z_proxy(self, y: Array) -> Array:
+    def z_proxy(self, y: LikeY) -> LikeZ:
         return y
 
 
@@ -62,23 +72,28 @@ class Additive(Likelihood):
     @abc.abstractmethod
     def noise(self) -> priors.Laplace | priors.GaussianMixture: ...
 
-    def posterior(self, y: Array, p: Array, var: Array) -> Posterior:
+    def posterior(self, y: LikeY, p: LikeZ, var: VarOfZ) -> Posterior:
         y, p, var = measurement(y, p, var)
         noise = self.noise().posterior(y - p, var)
         mean = jnp.where(noise.var > var / 2, p - times(var, noise.score), y - noise.mean)
         return Posterior(mean, noise.var, -noise.score, noise.curvature)
 
-    def log_evidence(self, y: Array, p: Array, var: Array) -> Array:
+    def log_evidence(self, y: LikeY, p: LikeZ, var: VarOfZ) -> RealLikeZ:
         y, p, var = measurement(y, p, var)
         return self.noise().log_evidence(y - p, var)
 
-    def sample(self, key: Array, z: Array) -> Array:
+    def sample(self, key: Array, z: LikeZ) -> LikeY:
         z, _ = observation(z, 0.0)
         return z + self.noise().sample(key, z.shape, z.dtype)
 
     def em_update(
-        self, y: Array, p: Array, var: Array, observed: Array, names: Collection[str]
-    ) -> dict[str, Array]:
+        self,
+        y: LikeY,
+        p: LikeZ,
+        var: RealLikeZ,
+        observed: MaskOfZ | RealLikeZ,
+        names: Collection[str],
+    ) -> Values:
         return self.noise().em_update(y - p, var, names, observed.astype(var.dtype))
 
 
@@ -92,7 +107,7 @@ class Laplace(Additive):
     0.25
     """
 
-    scale: Any = parameter(POSITIVE, units=1)
+    scale: Parameter = parameter(POSITIVE, units=1)
 
     def __init__(self, scale: Any = None) -> None:
         self._declare(scale=scale)
@@ -100,7 +115,7 @@ class Laplace(Additive):
     def noise(self) -> priors.Laplace:
         return replaced(_LAPLACE, scale=self.scale)
 
-    def em_start(self, power: Array) -> dict[str, Array]:
+    def em_start(self, power: Scalar) -> Values:
         return {"scale": jnp.sqrt(power / START_SNR)}
 
 
@@ -120,9 +135,9 @@ class GaussianMixture(Additive):
     0.01
     """
 
-    weights: Any = parameter(SHARES, per_component=True)
-    means: Any = parameter(FINITE, units=1, per_component=True)
-    vars: Any = parameter(NON_NEGATIVE, units=2, per_component=True)
+    weights: Parameter = parameter(SHARES, per_component=True)
+    means: Parameter = parameter(FINITE, units=1, per_component=True)
+    vars: Parameter = parameter(NON_NEGATIVE, units=2, per_component=True)
     components: int = eqx.field(static=True, kw_only=True)
 
     def __init__(
@@ -142,10 +157,10 @@ class GaussianMixture(Additive):
     def noise(self) -> priors.GaussianMixture:
         return replaced(_MIXTURE, **vars(self))
 
-    def is_valid(self) -> Array:
+    def is_valid(self) -> Flag:
         return self.noise().is_valid()
 
-    def em_start(self, power: Array) -> dict[str, Array]:
+    def em_start(self, power: Scalar) -> Values:
         weights = np.geomspace(1, 0.1, self.components)
         return {
             "weights": jnp.asarray(weights / weights.sum(), power.dtype),

@@ -2,14 +2,16 @@
 
 import abc
 from collections.abc import Collection
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike, DTypeLike
 
 from jamp._numerics.arrays import abs2, ratio, resolution, safe_sqrt, sum_to, times, totals
-from jamp._parameters import Parametric
+from jamp._numerics.types import LikeY, LikeZ, MaskOfZ, Numbers, RealLikeZ, Scalar, VarOfZ
+from jamp._parameters import Parametric, Values
 from jamp._parameters.ascent import ascend
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import observation
@@ -37,41 +39,46 @@ class Likelihood(Parametric):
         return False
 
     @abc.abstractmethod
-    def posterior(self, y: Array, p: Array, var: Array) -> Posterior:
+    def posterior(self, y: LikeY, p: LikeZ, var: VarOfZ) -> Posterior:
         """The exact moments of z given y. The score is GAMP's g_out."""
 
     @abc.abstractmethod
-    def log_evidence(self, y: Array, p: Array, var: Array) -> Array:
+    def log_evidence(self, y: LikeY, p: LikeZ, var: VarOfZ) -> RealLikeZ:
         """The log density or probability of y, entry by entry."""
 
     @abc.abstractmethod
-    def sample(self, key: Array, z: Array) -> Array:
+    def sample(self, key: Array, z: LikeZ) -> LikeY:
         """A draw of y."""
 
-    def message(self, y: Array, p: Array, var: Array) -> Posterior:
+    def message(self, y: LikeY, p: LikeZ, var: VarOfZ) -> Posterior:
         """What solvers use: the posterior, unless part of it would mislead them."""
         return self.posterior(y, p, var)
 
-    def check(self, y: Any, z_dtype: Any) -> None:
+    def check(self, y: Numbers, z_dtype: DTypeLike) -> None:
         """Raise if this kind of y, or of z, cannot go with the likelihood."""
 
-    def out_of_range(self, y: Array) -> Array:
+    def out_of_range(self, y: LikeY) -> MaskOfZ:
         """Where y holds what it cannot. It is NaN where nothing is observed."""
         return jnp.zeros(y.shape, bool)
 
-    def z_proxy(self, y: Array) -> Array:
+    def z_proxy(self, y: LikeY) -> LikeZ:
         """Numbers about as large as z, from y alone. Runs take their units and start from them."""
         # Magnitudes get alternating signs, or a solver would take them for the mean of A.
         signs = 1 - 2 * (jnp.arange(y.size).reshape(y.shape) % 2)
         return times(signs, y) if self.loses_phase else without_outliers(y)
 
-    def em_start(self, power: Array) -> dict[str, Array]:
+    def em_start(self, power: Scalar) -> Values:
         """A start for each learned parameter, for z of mean square `power`."""
         return self.neutral_values(power / START_SNR)
 
     def em_update(
-        self, y: Array, p: Array, var: Array, observed: Array, names: Collection[str]
-    ) -> dict[str, Array]:
+        self,
+        y: LikeY,
+        p: LikeZ,
+        var: RealLikeZ,
+        observed: MaskOfZ | RealLikeZ,
+        names: Collection[str],
+    ) -> Values:
         """New values of the parameters `names` that raise the evidence of y where `observed`.
 
         By default they come from the derivatives of `log_evidence`. State evolution gives a weight
@@ -85,7 +92,9 @@ class Likelihood(Parametric):
         return ascend(self, names, evidence)
 
 
-def measurement(y: Any, p: Any, var: Any, *parameters: Any) -> tuple[Array, ...]:
+def measurement(
+    y: ArrayLike, p: ArrayLike, var: ArrayLike, *parameters: ArrayLike
+) -> tuple[Array, ...]:
     """Like `observation`, with y first, in the dtype of p. Both are complex if either is."""
     p = jnp.asarray(p)
     if jnp.iscomplexobj(y) and not jnp.iscomplexobj(p):
@@ -115,12 +124,17 @@ def noise_growth(posterior: Posterior, weights: Array, shape: tuple[int, ...]) -
 class NoisyInput(Likelihood):
     """A likelihood that sees z + N(0, noise_var)."""
 
-    def em_start(self, power: Array) -> dict[str, Array]:
+    def em_start(self, power: Scalar) -> Values:
         return {"noise_var": power / START_SNR}
 
     def em_update(
-        self, y: Array, p: Array, var: Array, observed: Array, names: Collection[str]
-    ) -> dict[str, Array]:
+        self,
+        y: LikeY,
+        p: LikeZ,
+        var: RealLikeZ,
+        observed: MaskOfZ | RealLikeZ,
+        names: Collection[str],
+    ) -> Values:
         noise_var = self.value("noise_var", p.dtype)
         growth = noise_growth(
             self.posterior(y, p, var), observed.astype(var.dtype), noise_var.shape
@@ -128,6 +142,6 @@ class NoisyInput(Likelihood):
         return {"noise_var": jnp.maximum(noise_var * growth, resolution(p.dtype))}
 
 
-def with_noise(key: Array, z: Any, noise_var: Any) -> Array:
+def with_noise(key: Array, z: ArrayLike, noise_var: ArrayLike) -> Array:
     z, noise_var = observation(z, noise_var)
     return z + times(safe_sqrt(noise_var), jax.random.normal(key, z.shape, z.dtype))

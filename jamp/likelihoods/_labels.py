@@ -8,12 +8,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
+from jamp._engine import PerStep
 from jamp._numerics.arrays import fold, from_real_parts, real_dtype, real_parts
 from jamp._numerics.batching import is_traced
 from jamp._numerics.bells import Expansion, Tilted, tilt
 from jamp._numerics.tails import Cell, cell, half_line
-from jamp._parameters import NON_NEGATIVE, POSITIVE, UNBOUNDED, Learn, numbers_in, parameter
+from jamp._numerics.types import Flag, LikeY, LikeZ, MaskOfZ, Numbers, RealLikeZ, Scalar, VarOfZ
+from jamp._parameters import (
+    NON_NEGATIVE,
+    POSITIVE,
+    UNBOUNDED,
+    Learn,
+    Parameter,
+    Values,
+    numbers_in,
+    parameter,
+)
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import compiled, observation
 from jamp.likelihoods._base import (
@@ -41,7 +53,7 @@ class Labelled(Likelihood):
         """The shape over which the labelling itself varies."""
         return ()
 
-    def noise_power(self, dtype: Any) -> Array:
+    def noise_power(self, dtype: DTypeLike) -> Array:
         """The variance of the noise that z meets before it is labelled."""
         return self.value("noise_var", dtype)
 
@@ -66,13 +78,13 @@ class Labelled(Likelihood):
         )
         return posterior, fold(jnp.add, parts.log_evidence)
 
-    def posterior(self, y: Array, p: Array, var: Array) -> Posterior:
+    def posterior(self, y: LikeY, p: LikeZ, var: VarOfZ) -> Posterior:
         return self._by_parts(y, p, var)[0]
 
-    def log_evidence(self, y: Array, p: Array, var: Array) -> Array:
+    def log_evidence(self, y: LikeY, p: LikeZ, var: VarOfZ) -> RealLikeZ:
         return self._by_parts(y, p, var)[1]
 
-    def check(self, y: Any, z_dtype: Any) -> None:
+    def check(self, y: Numbers, z_dtype: DTypeLike) -> None:
         if jnp.issubdtype(z_dtype, jnp.complexfloating) and not jnp.iscomplexobj(y):
             raise TypeError(
                 f"A x is complex, so {type(self).__name__} needs a complex y: the label of the "
@@ -89,12 +101,12 @@ def _seen_through_noise(u: Cell, var: Array, noise_var: Array) -> Tilted:
 class _Binary(Labelled):
     expects: ClassVar[str] = "two kinds of label: -1 and 1, 0 and 1, or booleans"
 
-    def out_of_range(self, y: Array) -> Array:
+    def out_of_range(self, y: LikeY) -> MaskOfZ:
         parts = jnp.where(jnp.isnan(y)[None], 1, real_parts(y))
         low = jnp.where(jnp.sum(parts == -1) > jnp.sum(parts == 0), -1, 0).astype(parts.dtype)
         return jnp.any((parts != 1) & (parts != low), axis=0)
 
-    def z_proxy(self, y: Array) -> Array:
+    def z_proxy(self, y: LikeY) -> LikeZ:
         return from_real_parts(_signs(real_parts(y)))
 
 
@@ -111,7 +123,7 @@ class Probit(_Binary, NoisyInput):
     0.798
     """
 
-    noise_var: Any = parameter(NON_NEGATIVE, units=2)
+    noise_var: Parameter = parameter(NON_NEGATIVE, units=2)
 
     def __init__(self, noise_var: Any = None) -> None:
         self._declare(noise_var=noise_var)
@@ -119,7 +131,7 @@ class Probit(_Binary, NoisyInput):
     def _infer(self, y: Array, p: Array, var: Array, level: Array, share: float) -> Tilted:
         return _seen_through_noise(half_line(p, var + share * level, _signs(y)), var, share * level)
 
-    def sample(self, key: Array, z: Array) -> Array:
+    def sample(self, key: Array, z: LikeZ) -> LikeY:
         return self.z_proxy(with_noise(key, z, self.given("noise_var")))
 
 
@@ -135,12 +147,12 @@ class Logistic(_Binary):
 
     level: ClassVar[str] = "scale"
 
-    scale: Any = parameter(POSITIVE, units=1)
+    scale: Parameter = parameter(POSITIVE, units=1)
 
     def __init__(self, scale: Any = None) -> None:
         self._declare(scale=scale)
 
-    def noise_power(self, dtype: Any) -> Array:
+    def noise_power(self, dtype: DTypeLike) -> Array:
         parts = 2 if jnp.issubdtype(dtype, jnp.complexfloating) else 1
         return parts * (jnp.pi * self.value("scale", dtype)) ** 2 / 3
 
@@ -171,19 +183,24 @@ class Logistic(_Binary):
             z.curvature / unit / unit,
         )
 
-    def sample(self, key: Array, z: Array) -> Array:
+    def sample(self, key: Array, z: LikeZ) -> LikeY:
         z, scale = observation(z, self.given("scale"))
         parts = real_parts(z)
         return from_real_parts(
             _signs(parts + scale[None] * jax.random.logistic(key, parts.shape, parts.dtype))
         )
 
-    def em_start(self, power: Array) -> dict[str, Array]:
+    def em_start(self, power: Scalar) -> Values:
         return {"scale": jnp.sqrt(power / START_SNR)}
 
     def em_update(
-        self, y: Array, p: Array, var: Array, observed: Array, names: Collection[str]
-    ) -> dict[str, Array]:
+        self,
+        y: LikeY,
+        p: LikeZ,
+        var: RealLikeZ,
+        observed: MaskOfZ | RealLikeZ,
+        names: Collection[str],
+    ) -> Values:
         scale = self.value("scale", p.dtype)
         growth = noise_growth(self.posterior(y, p, var), observed.astype(var.dtype), scale.shape)
         return {"scale": jnp.maximum(scale * jnp.sqrt(growth), 1e-4)}
@@ -202,8 +219,8 @@ class Quantized(Labelled, NoisyInput):
 
     expects: ClassVar[str] = "cell indices, which are whole numbers from 0 to len(edges)"
 
-    edges: Any = parameter(UNBOUNDED, units=1, per_component=True)
-    noise_var: Any = parameter(NON_NEGATIVE, units=2)
+    edges: Numbers | PerStep = parameter(UNBOUNDED, units=1, per_component=True)
+    noise_var: Parameter = parameter(NON_NEGATIVE, units=2)
 
     def __init__(self, edges: Any, noise_var: Any = None) -> None:
         if edges is None or isinstance(edges, Learn):
@@ -215,7 +232,7 @@ class Quantized(Labelled, NoisyInput):
         if not is_traced(edges) and not np.all(np.diff(np.asarray(edges)) > 0):
             raise ValueError("Quantized's edges must rise strictly")
 
-    def is_valid(self) -> Array:
+    def is_valid(self) -> Flag:
         return super().is_valid() & jnp.all(jnp.diff(numbers_in(self.edges)) > 0)
 
     def fixes_scale(self) -> Array:
@@ -241,19 +258,19 @@ class Quantized(Labelled, NoisyInput):
             cell(p, var + share * level, *self._bounds(y)), var, share * level
         )
 
-    def sample(self, key: Array, z: Array) -> Array:
+    def sample(self, key: Array, z: LikeZ) -> LikeY:
         parts = real_parts(with_noise(key, z, self.given("noise_var")))
         edges = self.value("edges", parts.dtype)
         edges = jnp.broadcast_to(edges, (*parts.shape, edges.shape[-1]))
         cells = jnp.sum(parts[..., None] > edges, axis=-1)
         return from_real_parts(cells.astype(parts.dtype) if len(parts) == 2 else cells)
 
-    def out_of_range(self, y: Array) -> Array:
+    def out_of_range(self, y: LikeY) -> MaskOfZ:
         parts = jnp.nan_to_num(real_parts(y))
         count = numbers_in(self.edges).shape[-1]
         return jnp.any((parts < 0) | (parts > count) | (parts % 1 != 0), axis=0)
 
-    def z_proxy(self, y: Array) -> Array:
+    def z_proxy(self, y: LikeY) -> LikeZ:
         edges = jnp.abs(self.value("edges", y.dtype))
         step = jnp.nanmedian(jnp.where((edges > 0) & (edges < jnp.inf), edges, jnp.nan))
         step = jnp.nan_to_num(step, nan=1)

@@ -9,9 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_floating
+from jamp._numerics.types import LikeY, LikeZ, MaskOfZ, Numbers, RealLikeZ, VarOfZ
+from jamp._parameters import Values
 from jamp._parameters.ascent import ascend
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import compiled, observation
@@ -70,7 +73,7 @@ class LogDensity(UserDensity, Likelihood):
         return Tilt.of(self._about(y, centre), p - centre, var, landmarks), y, centre
 
     @compiled
-    def posterior(self, y: Array, p: Array, var: Array) -> Posterior:
+    def posterior(self, y: LikeY, p: LikeZ, var: VarOfZ) -> Posterior:
         tilt, y, centre = self._tilt(y, p, var)
         posterior = tilt.posterior(self._about(y, centre))
         return posterior._replace(mean=posterior.mean + centre)
@@ -80,11 +83,11 @@ class LogDensity(UserDensity, Likelihood):
         return (tilt.nodes.pruned(log_f) if prune else tilt.nodes).log_integral(log_f)
 
     @compiled
-    def log_evidence(self, y: Array, p: Array, var: Array) -> Array:
+    def log_evidence(self, y: LikeY, p: LikeZ, var: VarOfZ) -> RealLikeZ:
         return self._log_evidence(*self._tilt(y, p, var), prune=True)
 
     @compiled
-    def sample(self, key: Array, z: Array) -> Array:
+    def sample(self, key: Array, z: LikeZ) -> LikeY:
         z, _ = observation(z, 0.0)
         log_f = jax.vmap(lambda y: self.log_density(jnp.broadcast_to(y, z.shape), z))
         if self.outcomes is not None:
@@ -102,12 +105,12 @@ class LogDensity(UserDensity, Likelihood):
         shares = jax.nn.softmax(noise.log_weights + log_f(centre[None] + noise.points), 0)
         return centre + draw_from(rule, shares, key, z.shape, centre.dtype)
 
-    def out_of_range(self, y: Array) -> Array:
+    def out_of_range(self, y: LikeY) -> MaskOfZ:
         if self.outcomes is None:
             return super().out_of_range(y)
         return ~(jnp.isnan(y) | jnp.isin(y, self.outcomes.astype(y.dtype)))
 
-    def check(self, y: Any, z_dtype: Any) -> None:
+    def check(self, y: Numbers, z_dtype: DTypeLike) -> None:
         found = _diagnose(self.at_start(), y, np.dtype(z_dtype), tuple(self.learned))
         if is_traced(found):
             return
@@ -121,8 +124,13 @@ class LogDensity(UserDensity, Likelihood):
             )
 
     def em_update(
-        self, y: Array, p: Array, var: Array, observed: Array, names: Collection[str]
-    ) -> dict[str, Array]:
+        self,
+        y: LikeY,
+        p: LikeZ,
+        var: RealLikeZ,
+        observed: MaskOfZ | RealLikeZ,
+        names: Collection[str],
+    ) -> Values:
         rule = self._tilt(y, p, var)
         counts = observed.astype(var.dtype)
 
@@ -145,7 +153,7 @@ def _is_blind(likelihood: LogDensity, change: Callable[..., tuple[float, float]]
 
 @eqx.filter_jit
 def _diagnose(
-    likelihood: LogDensity, y: Array, dtype: np.dtype, names: tuple[str, ...]
+    likelihood: LogDensity, y: Numbers, dtype: np.dtype, names: tuple[str, ...]
 ) -> tuple[Array, Array]:
     """Whether a complex density is circular, and whether learning would stop anywhere.
 
@@ -167,7 +175,7 @@ def _diagnose(
             * jnp.where(some == 0, 1, some)[None]
         )
 
-        def log_f(values: dict[str, Array]) -> Array:
+        def log_f(values: Values) -> Array:
             return likelihood.with_values(values).log_density(some[None], some[None] + gaps)
 
         values = {name: likelihood.value(name, dtype) for name in names}

@@ -9,7 +9,8 @@ from jax import Array
 
 from jamp._numerics.arrays import abs2, ratio, resolution, safe_sqrt, times, total
 from jamp._numerics.phases import Alignment, alignment
-from jamp._parameters import NON_NEGATIVE, parameter
+from jamp._numerics.types import LikeY, LikeZ, MaskOfZ, RealLikeZ, VarOfZ
+from jamp._parameters import NON_NEGATIVE, Parameter, Values, parameter
 from jamp.denoisers import Posterior
 from jamp.likelihoods._base import NoisyInput, measurement, with_noise
 
@@ -30,7 +31,7 @@ class Magnitude(NoisyInput):
     y_has_units: ClassVar[bool] = True
     expects: ClassVar[str] = "magnitudes, which are real and at least 0"
 
-    noise_var: Any = parameter(NON_NEGATIVE, units=2)
+    noise_var: Parameter = parameter(NON_NEGATIVE, units=2)
 
     def __init__(self, noise_var: Any = None) -> None:
         self._declare(noise_var=noise_var)
@@ -45,7 +46,7 @@ class Magnitude(NoisyInput):
         size, strength = safe_sqrt(abs2(p)), (1 + jnp.iscomplexobj(p)) * y / blur
         return alignment(strength * size, jnp.iscomplexobj(p)), strength, size
 
-    def posterior(self, y: Array, p: Array, var: Array) -> Posterior:
+    def posterior(self, y: LikeY, p: LikeZ, var: VarOfZ) -> Posterior:
         y, p, var, noise_var = measurement(y, p, var, self.given("noise_var"))
         y, blur = y.real, var + noise_var
         phase, strength, size = self._phase(y, p, blur)
@@ -62,7 +63,7 @@ class Magnitude(NoisyInput):
             (1 - spread / blur) / blur,
         )
 
-    def log_evidence(self, y: Array, p: Array, var: Array) -> Array:
+    def log_evidence(self, y: LikeY, p: LikeZ, var: VarOfZ) -> RealLikeZ:
         y, p, var, noise_var = measurement(y, p, var, self.given("noise_var"))
         y, blur = y.real, var + noise_var
         phase, strength, size = self._phase(y, p, blur)
@@ -70,12 +71,17 @@ class Magnitude(NoisyInput):
             return jnp.log(strength) - (y - size) ** 2 / blur + phase.log_scaled
         return phase.log_scaled - ((y - size) ** 2 / blur + jnp.log(math.pi / 2 * blur)) / 2
 
-    def sample(self, key: Array, z: Array) -> Array:
+    def sample(self, key: Array, z: LikeZ) -> LikeY:
         return jnp.abs(with_noise(key, z, self.given("noise_var")))
 
     def em_update(
-        self, y: Array, p: Array, var: Array, observed: Array, names: Collection[str]
-    ) -> dict[str, Array]:
+        self,
+        y: LikeY,
+        p: LikeZ,
+        var: RealLikeZ,
+        observed: MaskOfZ | RealLikeZ,
+        names: Collection[str],
+    ) -> Values:
         # Until x is found, y looks just like the size of pure noise, and EM may settle on that.
         old = self.value("noise_var", p.dtype)
         new = super().em_update(y, p, var, observed, names)["noise_var"]
@@ -84,5 +90,5 @@ class Magnitude(NoisyInput):
         most = jnp.maximum(_MAX_NOISE_SHARE * power, resolution(p.dtype))
         return {"noise_var": jnp.minimum(jnp.minimum(new, _MAX_GROWTH * old), most)}
 
-    def out_of_range(self, y: Array) -> Array:
+    def out_of_range(self, y: LikeY) -> MaskOfZ:
         return (y.real < 0) | (jnp.abs(y.imag) > 0)

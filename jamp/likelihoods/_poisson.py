@@ -1,16 +1,19 @@
 """Counts."""
 
 import math
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import gammaln, xlogy
+from jax.typing import DTypeLike
 
+from jamp._numerics.batching import where
 from jamp._numerics.bells import Expansion, Tilted, tilt
 from jamp._numerics.tails import half_line
+from jamp._numerics.types import LikeY, LikeZ, MaskOfZ, Numbers, RealLikeZ, VarOfZ
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import compiled, observation
 from jamp.likelihoods._additive import Laplace
@@ -129,12 +132,12 @@ class Poisson(Likelihood):
         if self.approximate:
             score = jnp.where(p > var, -1, -p / var)
             none = Tilted(none.log_evidence, jnp.maximum(p - var, 0), var, score, 0 * var)
-        return Tilted(*(jnp.where(y > 0, a, b) for a, b in zip(some, none, strict=True)))
+        return where(y > 0, some, none)
 
-    def posterior(self, y: Array, p: Array, var: Array) -> Posterior:
+    def posterior(self, y: LikeY, p: LikeZ, var: VarOfZ) -> Posterior:
         return Posterior(*self._infer(y, p, var)[1:])
 
-    def message(self, y: Array, p: Array, var: Array) -> Posterior:
+    def message(self, y: LikeY, p: LikeZ, var: VarOfZ) -> Posterior:
         """For a count of 0, exp(-|z|) instead of a wall at z = 0.
 
         Where z is exactly 0, as on a dark background, the wall gives a precision without bound.
@@ -144,23 +147,23 @@ class Poisson(Likelihood):
         if self.link == "log":
             return exact
         soft = Laplace(1.0).posterior(jnp.zeros_like(p), p, var)
-        return Posterior(*(jnp.where(y > 0, a, b) for a, b in zip(exact, soft, strict=True)))
+        return where(y > 0, exact, soft)
 
-    def log_evidence(self, y: Array, p: Array, var: Array) -> Array:
+    def log_evidence(self, y: LikeY, p: LikeZ, var: VarOfZ) -> RealLikeZ:
         return self._infer(y, p, var).log_evidence
 
-    def sample(self, key: Array, z: Array) -> Array:
+    def sample(self, key: Array, z: LikeZ) -> LikeY:
         z, _ = observation(z, 0.0)
         return jax.random.poisson(key, jnp.exp(z) if self.link == "log" else jnp.maximum(z, 0))
 
-    def check(self, y: Any, z_dtype: Any) -> None:
+    def check(self, y: Numbers, z_dtype: DTypeLike) -> None:
         if jnp.issubdtype(z_dtype, jnp.complexfloating):
             raise TypeError("Poisson needs A, x and y to be real")
 
-    def out_of_range(self, y: Array) -> Array:
+    def out_of_range(self, y: LikeY) -> MaskOfZ:
         return (y < 0) | (y % 1 > 0)
 
-    def z_proxy(self, y: Array) -> Array:
+    def z_proxy(self, y: LikeY) -> LikeZ:
         return jnp.log(y + 0.5) if self.link == "log" else y
 
 
@@ -172,8 +175,8 @@ class RectifiedPoisson(Poisson):
         counted, dark = super()._infer(y, p, var), half_line(p, var, -jnp.ones_like(p))
         negative = Posterior(dark.mean, var * dark.var_kept, dark.score, dark.curvature)
         both = either(counted.log_evidence - dark.log_mass, Posterior(*counted[1:]), negative)
-        none = jnp.logaddexp(counted.log_evidence, dark.log_mass), *both
-        return Tilted(*(jnp.where(y > 0, a, b) for a, b in zip(counted, none, strict=True)))
+        none = Tilted(jnp.logaddexp(counted.log_evidence, dark.log_mass), *both)
+        return where(y > 0, counted, none)
 
-    def message(self, y: Array, p: Array, var: Array) -> Posterior:
+    def message(self, y: LikeY, p: LikeZ, var: VarOfZ) -> Posterior:
         return self.posterior(y, p, var)

@@ -3,15 +3,17 @@
 import abc
 import math
 from collections.abc import Collection
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jamp._numerics.arrays import Shape, abs2, sum_to, times
-from jamp._parameters import Parametric
+from jamp._numerics.types import LikeX, RealLikeX, Scalar, VarOfX
+from jamp._parameters import Parametric, Values
 from jamp._parameters.ascent import ascend
 from jamp.denoisers import Denoiser, Posterior
 
@@ -24,38 +26,38 @@ class Prior(Denoiser, Parametric):
     is_separable: ClassVar[bool] = True
     is_bayesian: ClassVar[bool] = True
 
-    def __call__(self, r: Array, var: Array) -> Array:
+    def __call__(self, r: LikeX, var: VarOfX) -> LikeX:
         return self.posterior(r, var).mean
 
     @abc.abstractmethod
-    def posterior(self, r: Array, var: Array, *, key: Array | None = None) -> Posterior:
+    def posterior(self, r: LikeX, var: VarOfX, *, key: Array | None = None) -> Posterior:
         """The exact moments of x given r, entry by entry."""
 
     @abc.abstractmethod
-    def log_evidence(self, r: Array, var: Array) -> Array:
+    def log_evidence(self, r: LikeX, var: VarOfX) -> RealLikeX:
         """The log density of r, entry by entry."""
 
     @abc.abstractmethod
-    def sample(self, key: Array, shape: Shape, dtype: Any = None) -> Array:
+    def sample(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> LikeX:
         """Independent draws of x; real unless `dtype` or a parameter is complex."""
 
-    def moments(self, dtype: Any) -> tuple[Array, Array] | None:
+    def moments(self, dtype: DTypeLike) -> tuple[Array, Array] | None:
         """The mean and variance of x, if they are known. Solvers start from them."""
         return None
 
-    def inclusion(self, r: Array, var: Array) -> Array | None:
+    def inclusion(self, r: LikeX, var: VarOfX) -> RealLikeX | None:
         """The probability that each entry is not zero, if the prior is sparse."""
         return None
 
-    def check(self, dtype: Any) -> None:
+    def check(self, dtype: DTypeLike) -> None:
         """Raise if the prior cannot describe x of `dtype`."""
 
-    def em_start(self, power: Array, rate: Array) -> dict[str, Array]:
+    def em_start(self, power: Scalar, rate: Scalar) -> Values:
         """A start for each learned parameter, for x of mean square `power` in which the
         measurements could locate a fraction `rate` of the entries."""
         return self.neutral_values(power, rate)
 
-    def em_update(self, r: Array, var: Array, names: Collection[str]) -> dict[str, Array]:
+    def em_update(self, r: LikeX, var: RealLikeX, names: Collection[str]) -> Values:
         """New values of the parameters `names` that raise the evidence of r. By default they
         come from the derivatives of `log_evidence`."""
         return ascend(self, names, lambda prior, _: prior.log_evidence(r, var))
@@ -67,12 +69,12 @@ def fitted_rate(probability: Array, shape: Shape) -> Array:
     return (sum_to(probability, shape) + _PSEUDO_COUNT) / (entries + 2 * _PSEUDO_COUNT)
 
 
-def drawn_dtype(prior: Prior, asked: Any) -> np.dtype:
+def drawn_dtype(prior: Prior, asked: DTypeLike | None) -> np.dtype:
     is_complex = any(map(jnp.iscomplexobj, jax.tree.leaves(prior)))
     return jax.dtypes.canonicalize_dtype(asked or (complex if is_complex else float))
 
 
-def real_only(prior: Prior, dtype: Any) -> np.dtype:
+def real_only(prior: Prior, dtype: DTypeLike) -> np.dtype:
     if jnp.issubdtype(dtype, jnp.complexfloating):
         raise TypeError(f"{type(prior).__name__} is a law for real x: pass dtype=float")
     return jax.dtypes.canonicalize_dtype(dtype)
@@ -85,6 +87,8 @@ def either(log_odds: Array, first: Posterior, second: Posterior) -> Posterior:
         times(a, u) + times(b, v) for u, v in zip(first, second, strict=True)
     )
     # The root goes inside the square, which can overflow where a probability is 0.
-    doubt = jnp.exp(-(jax.nn.softplus(log_odds) + jax.nn.softplus(-log_odds)) / 2)
-    var += abs2(times(doubt, first.mean - second.mean))
-    return Posterior(mean, var, score, curvature - abs2(times(doubt, first.score - second.score)))
+    deviation = jnp.exp(-(jax.nn.softplus(log_odds) + jax.nn.softplus(-log_odds)) / 2)
+    var += abs2(times(deviation, first.mean - second.mean))
+    return Posterior(
+        mean, var, score, curvature - abs2(times(deviation, first.score - second.score))
+    )

@@ -1,11 +1,12 @@
 """Gaussian messages along a chain of layers."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from jamp._numerics.arrays import resolution
 from jamp._numerics.convert import replaced
@@ -51,7 +52,7 @@ class Chain(eqx.Module):
         linear = [k for k, layer in enumerate(self.layers) if isinstance(layer, Linear)]
         return linear[-1] if linear else None
 
-    def start(self, latent: Prior, dtype: Any) -> Sweep:
+    def start(self, latent: Prior, dtype: DTypeLike) -> Sweep:
         """From the prior alone."""
         moments = latent.moments(dtype)
         if moments is None:

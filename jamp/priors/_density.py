@@ -2,26 +2,25 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._engine import PerStep
 from jamp._numerics.convert import as_pytree_function, replaced
-from jamp._parameters import REAL, Learn, Parametric, Spec, numbers_in
+from jamp._parameters import REAL, Learn, Parameter, Parametric, Spec, shape_per_step
 
 
 class UserDensity(Parametric):
     """A function and its named parameters, which read as attributes."""
 
     fn: Callable[..., Array]
-    parameters: dict[str, Any]
+    parameters: dict[str, Parameter]
     ranks: tuple[tuple[str, int], ...] = eqx.field(static=True)
 
-    def _adopt(self, fn: Callable[..., Array], variables: int, given: dict[str, Any]) -> None:
+    def _adopt(self, fn: Callable[..., Array], variables: int, given: dict[str, object]) -> None:
         if not callable(fn):
             raise TypeError(f"LogDensity's fn must be a function, not {type(fn).__name__}")
         signature = inspect.signature(fn)
@@ -48,13 +47,12 @@ class UserDensity(Parametric):
             for name, value in given.items()
         }
         self.ranks = tuple(
-            (name, numbers_in(value).ndim - isinstance(value, PerStep))
-            for name, value in self.parameters.items()
+            (name, len(shape_per_step(value))) for name, value in self.parameters.items()
         )
         if self.at_start().entry_shape(*[jnp.zeros(())] * variables):  # then they broadcast
             self.ranks = tuple((name, 0) for name in self.parameters)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> Parameter:
         if name not in vars(self).get("parameters", ()):
             raise AttributeError(name)
         return self.parameters[name]
@@ -62,7 +60,7 @@ class UserDensity(Parametric):
     def specs(self) -> dict[str, Spec]:
         return {name: Spec(REAL, 0, rank) for name, rank in self.ranks}
 
-    def with_values(self, values: Mapping[str, Any]) -> Self:
+    def with_values(self, values: Mapping[str, Parameter]) -> Self:
         return replaced(self, parameters={**self.parameters, **values})
 
     def _call(self, *variables: Array) -> Array:

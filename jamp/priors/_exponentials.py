@@ -7,12 +7,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from jamp._numerics.arrays import Shape, abs2, ratio, safe_sqrt, sum_to, times
 from jamp._numerics.bells import bell_rule
 from jamp._numerics.convert import as_shape
-from jamp._numerics.tails import LOG_ROOT_2PI, above
-from jamp._parameters import FRACTION, POSITIVE, numbers_in, parameter
+from jamp._numerics.tails import LOG_ROOT_2PI, above, log_normal
+from jamp._numerics.types import LikeX, RealLikeX, Scalar, VarOfX
+from jamp._parameters import FRACTION, POSITIVE, Parameter, Values, numbers_in, parameter
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import compiled, observation
 from jamp.priors._base import Prior, either, fitted_rate, real_only
@@ -66,9 +68,9 @@ def _circular(r: Array, var: Array, scale: Array) -> tuple[Posterior, Array, Arr
         return jnp.sum(weights * values, axis=0)
 
     gain, slope = average(tau * precision), average(precision)
-    dissent = average((safe_sqrt(power)[None] * (precision - slope[None])) ** 2)
+    score_spread = average((safe_sqrt(power)[None] * (precision - slope[None])) ** 2)
     posterior = Posterior(
-        times(gain, r), var * (gain + var * dissent), -times(slope, r), slope - dissent
+        times(gain, r), var * (gain + var * score_spread), -times(slope, r), slope - score_spread
     )
     at_peak = 1.5 * jnp.log(peak / unit) - peak / unit - math.lgamma(1.5)
     at_peak -= power / (peak + var) + jnp.log(math.pi * (peak + var))
@@ -92,7 +94,7 @@ class Laplace(Prior):
     4.75
     """
 
-    scale: Any = parameter(POSITIVE, units=1)
+    scale: Parameter = parameter(POSITIVE, units=1)
 
     def __init__(self, scale: Any = None) -> None:
         self._declare(scale=scale)
@@ -102,13 +104,13 @@ class Laplace(Prior):
         r, var, scale = observation(r, var, self.given("scale"))
         return (_circular if jnp.iscomplexobj(r) else _two_sided)(r, var, scale)
 
-    def posterior(self, r: Array, var: Array, *, key: Array | None = None) -> Posterior:
+    def posterior(self, r: LikeX, var: VarOfX, *, key: Array | None = None) -> Posterior:
         return self._infer(r, var)[0]
 
-    def log_evidence(self, r: Array, var: Array) -> Array:
+    def log_evidence(self, r: LikeX, var: VarOfX) -> RealLikeX:
         return self._infer(r, var)[1]
 
-    def sample(self, key: Array, shape: Shape, dtype: Any = None) -> Array:
+    def sample(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> LikeX:
         dtype, shape = jax.dtypes.canonicalize_dtype(dtype or float), as_shape(shape, "shape")
         scale = jnp.broadcast_to(self.value("scale", dtype), shape)
         if dtype.kind != "c":
@@ -117,16 +119,16 @@ class Laplace(Prior):
         tau = 4 * jax.random.gamma(tau_key, 1.5, shape, scale.dtype)
         return times(scale * jnp.sqrt(tau), jax.random.normal(noise_key, shape, dtype))
 
-    def moments(self, dtype: Any) -> tuple[Array, Array]:
+    def moments(self, dtype: DTypeLike) -> tuple[Array, Array]:
         factor = 6 if jnp.issubdtype(dtype, jnp.complexfloating) else 2
         return jnp.zeros((), dtype), factor * self.value("scale", dtype) ** 2
 
-    def em_start(self, power: Array, rate: Array) -> dict[str, Array]:
+    def em_start(self, power: Scalar, rate: Scalar) -> Values:
         return {"scale": jnp.sqrt(power / 2)}
 
     def em_update(
-        self, r: Array, var: Array, names: Collection[str], counted: Array | None = None
-    ) -> dict[str, Array]:
+        self, r: LikeX, var: RealLikeX, names: Collection[str], counted: Array | None = None
+    ) -> Values:
         scale, weights = (
             self.value("scale", r.dtype),
             jnp.ones_like(var) if counted is None else counted,
@@ -144,8 +146,8 @@ class BernoulliExponential(Prior):
     True
     """
 
-    rate: Any = parameter(FRACTION)
-    scale: Any = parameter(POSITIVE, units=1)
+    rate: Parameter = parameter(FRACTION)
+    scale: Parameter = parameter(POSITIVE, units=1)
 
     def __init__(self, rate: Any = None, scale: Any = None) -> None:
         self._declare(rate=rate, scale=scale)
@@ -156,37 +158,37 @@ class BernoulliExponential(Prior):
         real_only(self, r.dtype)
         slab, evidence, odds = one_sided(r, var, scale)
         log_rest = jnp.where(rate < 1, jnp.log1p(-jnp.where(rate < 1, rate, 0)), -1e30)
-        spike = log_rest - r * r / (2 * var) - jnp.log(var) / 2 - LOG_ROOT_2PI
+        spike = log_rest + log_normal(r, var)
         return slab, odds + jnp.log(rate) - log_rest, jnp.logaddexp(spike, jnp.log(rate) + evidence)
 
-    def posterior(self, r: Array, var: Array, *, key: Array | None = None) -> Posterior:
+    def posterior(self, r: LikeX, var: VarOfX, *, key: Array | None = None) -> Posterior:
         slab, odds, _ = self._infer(r, var)
         r, var, _ = observation(r, var, odds)
         return either(odds, slab, Posterior(0 * r, 0 * var, -r / var, 1 / var))
 
-    def log_evidence(self, r: Array, var: Array) -> Array:
+    def log_evidence(self, r: LikeX, var: VarOfX) -> RealLikeX:
         return self._infer(r, var)[2]
 
-    def inclusion(self, r: Array, var: Array) -> Array:
+    def inclusion(self, r: LikeX, var: VarOfX) -> RealLikeX:
         return jax.nn.sigmoid(self._infer(r, var)[1])
 
-    def sample(self, key: Array, shape: Shape, dtype: Any = None) -> Array:
+    def sample(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> LikeX:
         dtype, shape = real_only(self, dtype or float), as_shape(shape, "shape")
         rate, scale = (jnp.broadcast_to(self.value(n, dtype), shape) for n in ("rate", "scale"))
         choice_key, size_key = jax.random.split(key)
         sizes = scale * jax.random.exponential(size_key, shape, dtype)
         return jnp.where(jax.random.bernoulli(choice_key, rate), sizes, 0)
 
-    def moments(self, dtype: Any) -> tuple[Array, Array]:
+    def moments(self, dtype: DTypeLike) -> tuple[Array, Array]:
         rate, scale = jnp.broadcast_arrays(self.value("rate", dtype), self.value("scale", dtype))
         return rate * scale, rate * (2 - rate) * scale**2
 
-    def em_start(self, power: Array, rate: Array) -> dict[str, Array]:
+    def em_start(self, power: Scalar, rate: Scalar) -> Values:
         if (given := numbers_in(self.rate)) is not None:
             rate = jnp.mean(given)
         return {"rate": rate, "scale": jnp.sqrt(power / (2 * rate))}
 
-    def em_update(self, r: Array, var: Array, names: Collection[str]) -> dict[str, Array]:
+    def em_update(self, r: LikeX, var: RealLikeX, names: Collection[str]) -> Values:
         rate, scale = self.value("rate", r.dtype), self.value("scale", r.dtype)
         slab, odds, _ = self._infer(r, var)
         active = jax.nn.sigmoid(odds)

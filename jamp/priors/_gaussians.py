@@ -7,29 +7,29 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
-from jamp._engine import PerStep
 from jamp._numerics.arrays import fold, ratio, total
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_count
+from jamp._numerics.types import Flag, LikeX, Numbers, RealLikeX, Scalar, VarOfX
 from jamp._parameters import (
     FINITE,
     FRACTION,
     NON_NEGATIVE,
     POSITIVE,
     SHARES,
+    Parameter,
+    Values,
     check_sums_to_one,
     numbers_in,
     parameter,
+    shape_per_step,
 )
-from jamp.priors._mixture import Components, Mixture, Shares, kept_positive
+from jamp.priors._mixture import Components, Mixture, Responsibilities, kept_positive
 
 
-def _zero_if_none(mean: Any) -> Any:
-    return 0.0 if mean is None else mean
-
-
-def _refit_slab(parts: Components, shares: Shares, names: Collection[str]) -> dict[str, Array]:
+def _refit_slab(parts: Components, shares: Responsibilities, names: Collection[str]) -> Values:
     """New parameters for the last component."""
     weights, means, vars = (v[-1:] for v in parts)
     slab = shares.of(slice(-1, None))
@@ -48,20 +48,20 @@ class Gaussian(Mixture):
     1.5
     """
 
-    mean: Any = parameter(FINITE, units=1)
-    var: Any = parameter(POSITIVE, units=2)
+    mean: Parameter = parameter(FINITE, units=1)
+    var: Parameter = parameter(POSITIVE, units=2)
 
     def __init__(self, mean: Any = None, var: Any = None) -> None:
-        self._declare(mean=_zero_if_none(mean), var=var)
+        self._declare(mean=0.0 if mean is None else mean, var=var)
 
-    def parts(self, dtype: Any) -> Components:
+    def parts(self, dtype: DTypeLike) -> Components:
         var = self.value("var", dtype)
         return Components(jnp.ones(1, var.dtype), self.value("mean", dtype)[None], var[None])
 
-    def em_start(self, power: Array, rate: Array) -> dict[str, Array]:
+    def em_start(self, power: Scalar, rate: Scalar) -> Values:
         return {"mean": 0 * power, "var": power}
 
-    def em_update(self, r: Array, var: Array, names: Collection[str]) -> dict[str, Array]:
+    def em_update(self, r: LikeX, var: RealLikeX, names: Collection[str]) -> Values:
         return _refit_slab(self.parts(r.dtype), self.shares(r, var), names)
 
 
@@ -75,14 +75,14 @@ class BernoulliGaussian(Mixture):
     True
     """
 
-    rate: Any = parameter(FRACTION)
-    mean: Any = parameter(FINITE, units=1)
-    var: Any = parameter(POSITIVE, units=2)
+    rate: Parameter = parameter(FRACTION)
+    mean: Parameter = parameter(FINITE, units=1)
+    var: Parameter = parameter(POSITIVE, units=2)
 
     def __init__(self, rate: Any = None, mean: Any = None, var: Any = None) -> None:
-        self._declare(rate=rate, mean=_zero_if_none(mean), var=var)
+        self._declare(rate=rate, mean=0.0 if mean is None else mean, var=var)
 
-    def parts(self, dtype: Any) -> Components:
+    def parts(self, dtype: DTypeLike) -> Components:
         rate, mean, var = (self.value(name, dtype) for name in ("rate", "mean", "var"))
         return Components(
             jnp.stack([1 - rate, rate]),
@@ -90,15 +90,15 @@ class BernoulliGaussian(Mixture):
             jnp.stack([jnp.zeros_like(var), var]),
         )
 
-    def inclusion(self, r: Array, var: Array) -> Array:
+    def inclusion(self, r: LikeX, var: VarOfX) -> RealLikeX:
         return self.shares(r, var).probability[1]
 
-    def em_start(self, power: Array, rate: Array) -> dict[str, Array]:
+    def em_start(self, power: Scalar, rate: Scalar) -> Values:
         if (given := numbers_in(self.rate)) is not None:
             rate = jnp.mean(given)
         return {"rate": rate, "mean": 0 * power, "var": power / rate}
 
-    def em_update(self, r: Array, var: Array, names: Collection[str]) -> dict[str, Array]:
+    def em_update(self, r: LikeX, var: RealLikeX, names: Collection[str]) -> Values:
         return _refit_slab(self.parts(r.dtype), self.shares(r, var), names)
 
 
@@ -122,9 +122,9 @@ class GaussianMixture(Mixture):
     0.964
     """
 
-    weights: Any = parameter(SHARES, per_component=True)
-    means: Any = parameter(FINITE, units=1, per_component=True)
-    vars: Any = parameter(NON_NEGATIVE, units=2, per_component=True)
+    weights: Parameter = parameter(SHARES, per_component=True)
+    means: Parameter = parameter(FINITE, units=1, per_component=True)
+    vars: Parameter = parameter(NON_NEGATIVE, units=2, per_component=True)
     components: int = eqx.field(static=True, kw_only=True)
     spike: int | None = eqx.field(static=True, kw_only=True)  # the index of that component
 
@@ -137,7 +137,7 @@ class GaussianMixture(Mixture):
         components: int | None = None,
         spike: bool = False,
     ) -> None:
-        self._declare(weights=weights, means=_zero_if_none(means), vars=vars)
+        self._declare(weights=weights, means=0.0 if means is None else means, vars=vars)
         self.components = self._count_components(components, default=_DEFAULT_SLABS + spike)
         weights, means, vars = map(numbers_in, (self.weights, self.means, self.vars))
         check_sums_to_one(weights, self.components, self.label("weights"))
@@ -152,7 +152,7 @@ class GaussianMixture(Mixture):
     def _count_components(self, asked: int | None, default: int) -> int:
         counts = set() if asked is None else {as_count(asked, "components")}
         for value in (self.weights, self.means, self.vars):
-            counts.update(np.shape(numbers_in(value))[isinstance(value, PerStep) :][-1:])
+            counts.update(shape_per_step(value)[-1:])
         if len(counts) > 1:
             raise ValueError(
                 "GaussianMixture's weights, means, vars and components disagree on the number of "
@@ -160,12 +160,12 @@ class GaussianMixture(Mixture):
             )
         return counts.pop() if counts else default
 
-    def is_valid(self) -> Array:
+    def is_valid(self) -> Flag:
         weights = numbers_in(self.weights)
         some_weight = True if weights is None else jnp.all(jnp.sum(jnp.atleast_1d(weights), -1) > 0)
         return super().is_valid() & some_weight
 
-    def parts(self, dtype: Any) -> Components:
+    def parts(self, dtype: DTypeLike) -> Components:
         values = (self.value(name, dtype) for name in ("weights", "means", "vars"))
         weights, means, vars = (
             jnp.moveaxis(jnp.broadcast_to(v, (*v.shape[:-1], self.components)), -1, 0)
@@ -174,16 +174,16 @@ class GaussianMixture(Mixture):
         weights = ratio(weights, fold(jnp.add, weights)[None], 1 / self.components)
         return Components(weights, means, vars)
 
-    def _is_slab(self, like: Any) -> np.ndarray:
+    def _is_slab(self, like: Numbers) -> np.ndarray:
         return (np.arange(self.components) != self.spike).reshape(-1, *[1] * (like.ndim - 1))
 
-    def inclusion(self, r: Array, var: Array) -> Array | None:
+    def inclusion(self, r: LikeX, var: VarOfX) -> RealLikeX | None:
         if self.spike is None:
             return None
         probability = self.shares(r, var).probability
         return jnp.minimum(fold(jnp.add, jnp.where(self._is_slab(probability), probability, 0)), 1)
 
-    def em_start(self, power: Array, rate: Array) -> dict[str, Array]:
+    def em_start(self, power: Scalar, rate: Scalar) -> Values:
         is_slab = self._is_slab(np.zeros(self.components))
         slabs, rank = is_slab.sum(), np.cumsum(is_slab) - 1
         if "means" in self.learned and slabs > 1:  # equal means would never part
@@ -199,8 +199,8 @@ class GaussianMixture(Mixture):
         }
 
     def em_update(
-        self, r: Array, var: Array, names: Collection[str], counted: Array | None = None
-    ) -> dict[str, Array]:
+        self, r: LikeX, var: RealLikeX, names: Collection[str], counted: Array | None = None
+    ) -> Values:
         (weights, means, vars), shares = self.parts(r.dtype), self.shares(r, var)
         if counted is not None:
             shares = shares._replace(

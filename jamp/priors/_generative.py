@@ -3,18 +3,21 @@
 import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import PyTree
 
 from jamp._engine import Iteration, run
 from jamp._numerics.arrays import Shape, broadcasts_to, energy, ratio, safe_sqrt, total
 from jamp._numerics.convert import as_key, as_shape, replaced
-from jamp._parameters import Parametric, Spec, numbers_in
+from jamp._numerics.types import Flag, LikeX, Numbers, RealLikeX, Scalar, VarOfX
+from jamp._parameters import Parameter, Parametric, Spec, Values, numbers_in
 from jamp.denoisers import Denoiser, Posterior
 from jamp.denoisers._base import compiled, observation
 from jamp.layers import Belief, Layer, Linear, of_network
@@ -25,25 +28,31 @@ from jamp.priors._gaussians import Gaussian
 _SWEEPS, _DAMPING, _SETTLED = 100, 0.7, 1e-3
 
 
-class _Denoising(Iteration):
-    """Sweeps on one r, whose problem is that `Belief`; the state also holds the last change."""
+class _SweepState(NamedTuple):
+    sweep: Sweep
+    change: Scalar  # of x in the last sweep, in posterior standard deviations
+
+
+class _Denoising(Iteration[Belief, _SweepState]):
+    """Sweeps along the chain, for one r and its variance."""
 
     chain: Chain
     latent: Prior
 
-    def init(self, problem: Belief) -> tuple[Sweep, Array]:
-        return self.chain.start(self.latent, problem.mean.dtype), jnp.ones((), problem.var.dtype)
+    def init(self, problem: Belief) -> _SweepState:
+        sweep = self.chain.start(self.latent, problem.mean.dtype)
+        return _SweepState(sweep, jnp.ones((), problem.var.dtype))
 
-    def step(self, problem: Belief, state: tuple[Sweep, Array]) -> tuple[Sweep, Array]:
-        new = self.chain.swept(self.latent, state[0], problem, _DAMPING)
-        (before, _), (x, var) = state[0].beliefs[-1], new.beliefs[-1]
-        return new, safe_sqrt(ratio(energy(x - before), total(var)))
+    def step(self, problem: Belief, state: _SweepState) -> _SweepState:
+        new = self.chain.swept(self.latent, state.sweep, problem, _DAMPING)
+        (before, _), (x, var) = state.sweep.beliefs[-1], new.beliefs[-1]
+        return _SweepState(new, safe_sqrt(ratio(energy(x - before), total(var))))
 
-    def residual(self, problem: Belief, state: tuple[Sweep, Array]) -> Array:
-        return state[1]
+    def residual(self, problem: Belief, state: _SweepState) -> Scalar:
+        return state.change
 
-    def is_sound(self, problem: Belief, state: tuple[Sweep, Array]) -> Array:
-        return jnp.isfinite(state[1])
+    def is_sound(self, problem: Belief, state: _SweepState) -> Flag:
+        return jnp.isfinite(state.change)
 
 
 class Generative(Denoiser, Parametric):
@@ -88,7 +97,12 @@ class Generative(Denoiser, Parametric):
 
     @classmethod
     def of_network(
-        cls, network: Any, params: Any = None, *, latent: Prior | None = None, noise_var: Any = 0.0
+        cls,
+        network: Any,
+        params: PyTree = None,
+        *,
+        latent: Prior | None = None,
+        noise_var: ArrayLike = 0.0,
     ) -> "Generative":
         """From a stack of dense layers and activations, as `layers.of_network` takes it.
 
@@ -101,7 +115,7 @@ class Generative(Denoiser, Parametric):
         weights = [v.weight for v in self.layers if isinstance(v, Linear)]
         return (weights[0].shape[1], len(weights[-1])) if weights else (math.prod(shape),) * 2
 
-    def chain(self, shape: Shape, dtype: Any) -> Chain:
+    def chain(self, shape: Shape, dtype: DTypeLike) -> Chain:
         """The layers, ready for an x of this shape and type."""
         code, size = self.sizes(shape)
         if math.prod(shape) != size:
@@ -127,7 +141,7 @@ class Generative(Denoiser, Parametric):
                 code += safe_sqrt(layer.noise_var).astype(code.dtype) * noise
         return code
 
-    def sample(self, key: Array, shape: Shape, dtype: Any = None) -> Array:
+    def sample(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> LikeX:
         """Draws of x, which fill `shape` along its last axes."""
         shape, (first, second) = as_shape(shape, "shape"), jax.random.split(as_key(key))
         code, size = self.sizes(shape)
@@ -138,11 +152,11 @@ class Generative(Denoiser, Parametric):
         codes = self.latent.sample(first, (math.prod(shape) // size, code), dtype)
         return jax.vmap(self.decode)(codes, jax.random.split(second, len(codes))).reshape(shape)
 
-    def __call__(self, r: Array, var: Array) -> Array:
+    def __call__(self, r: LikeX, var: VarOfX) -> LikeX:
         return self.posterior(r, var).mean
 
     @compiled
-    def posterior(self, r: Array, var: Array, *, key: Array | None = None) -> Posterior:
+    def posterior(self, r: LikeX, var: VarOfX, *, key: Array | None = None) -> Posterior:
         """By sweeps to a fixed point, so that other solvers can use it, if slowly."""
         r, var = observation(r, var)
         solver, seen = (
@@ -150,25 +164,25 @@ class Generative(Denoiser, Parametric):
             Belief(r.ravel(), var.ravel()),
         )
         end = run(solver, seen, solver.init(seen), steps=_SWEEPS, tol=_SETTLED)
-        mean, left = (v.reshape(r.shape) for v in end.state[0].beliefs[-1])
+        mean, left = (v.reshape(r.shape) for v in end.state.sweep.beliefs[-1])
         return Posterior(mean, left, (mean - r) / var, (1 - left / var) / var)
 
     # EM sees the latent prior's parameters, in units that are the code's and not those of x.
 
     @property
-    def learned(self) -> dict[str, Any]:
+    def learned(self) -> dict[str, Numbers | None]:
         return self.latent.learned
 
     def spec(self, name: str) -> Spec:
         return self.latent.spec(name)._replace(units=0)
 
-    def given(self, name: str) -> Any:
+    def given(self, name: str) -> Numbers:
         return self.latent.given(name)
 
-    def with_values(self, values: Mapping[str, Any]) -> Self:
+    def with_values(self, values: Mapping[str, Parameter]) -> Self:
         return replaced(self, latent=self.latent.with_values(values))
 
-    def is_valid(self) -> Array:
+    def is_valid(self) -> Flag:
         finite = [jnp.isfinite(v).all() for v in jax.tree.leaves(self.layers) if eqx.is_array(v)]
         return jnp.all(jnp.stack([self.latent.is_valid(), *finite]))
 
@@ -178,13 +192,13 @@ class Generative(Denoiser, Parametric):
         )
         return replaced(self, layers=layers, latent=self.latent.sanitised())
 
-    def em_start(self, power: Array, rate: Array) -> dict[str, Array]:
+    def em_start(self, power: Scalar, rate: Scalar) -> Values:
         code, size = self.sizes((64,))
         x = self.decode(jax.random.normal(jax.random.key(0), (code,), power.dtype))
         return self.latent.em_start(
             ratio(power, energy(x) / size, 1.0), jnp.minimum(rate * size / code, 0.5)
         )
 
-    def em_update(self, r: Array, var: Array, names: Collection[str]) -> dict[str, Array]:
+    def em_update(self, r: LikeX, var: RealLikeX, names: Collection[str]) -> Values:
         """r is the code in noise."""
         return self.latent.em_update(r, var, names)

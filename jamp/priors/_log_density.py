@@ -8,11 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jamp._numerics.adaptive import Rule
 from jamp._numerics.arrays import Shape, abs2, real_dtype
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_shape
+from jamp._numerics.types import LikeX, RealLikeX, VarOfX
+from jamp._parameters import Values
 from jamp._parameters.ascent import ascend
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import compiled, observation
@@ -39,7 +42,7 @@ class LogDensity(UserDensity, Prior):
     def __init__(self, fn: Callable[..., Array], **parameters: Any) -> None:
         self._adopt(fn, 1, parameters)
 
-    def _whole_line(self, dtype: Any) -> tuple[Rule, Nodes]:
+    def _whole_line(self, dtype: DTypeLike) -> tuple[Rule, Nodes]:
         """A rule for the density alone, wherever its mass is."""
         is_complex = jnp.issubdtype(dtype, jnp.complexfloating)
         shape = self.entry_shape(jnp.zeros((), dtype))
@@ -71,7 +74,7 @@ class LogDensity(UserDensity, Prior):
         landmarks = jnp.stack([jnp.broadcast_to(v, r.shape) for v in (0 * places[0], *places)])
         return Tilt.of(self.log_density, r, var, landmarks), whole
 
-    def posterior(self, r: Array, var: Array, *, key: Array | None = None) -> Posterior:
+    def posterior(self, r: LikeX, var: VarOfX, *, key: Array | None = None) -> Posterior:
         return self._posterior(r, var)
 
     @compiled
@@ -86,15 +89,15 @@ class LogDensity(UserDensity, Prior):
         return mass - jnp.broadcast_to(normaliser, mass.shape)
 
     @compiled
-    def log_evidence(self, r: Array, var: Array) -> Array:
+    def log_evidence(self, r: LikeX, var: VarOfX) -> RealLikeX:
         return self._log_evidence(*self._tilt(*observation(r, var)), prune=True)
 
-    def sample(self, key: Array, shape: Shape, dtype: Any = None) -> Array:
+    def sample(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> LikeX:
         dtype, shape = jax.dtypes.canonicalize_dtype(dtype or float), as_shape(shape, "shape")
         rule, whole = self._whole_line(dtype)
         return draw_from(rule, self._shares(whole)[1], key, shape, dtype)
 
-    def moments(self, dtype: Any) -> tuple[Array, Array] | None:
+    def moments(self, dtype: DTypeLike) -> tuple[Array, Array] | None:
         points, shares = self._shares(self._whole_line(dtype)[1])
         if jnp.iscomplexobj(points):
             mean = jnp.zeros_like(points[0])
@@ -102,7 +105,7 @@ class LogDensity(UserDensity, Prior):
             mean = jnp.sum(shares * points, axis=0)
         return mean, jnp.sum(shares * abs2(points - mean[None]), axis=0)
 
-    def check(self, dtype: Any) -> None:
+    def check(self, dtype: DTypeLike) -> None:
         found = _diagnose(self.at_start(), np.dtype(dtype))
         if is_traced(found):
             return
@@ -116,7 +119,7 @@ class LogDensity(UserDensity, Prior):
         if not circular:
             raise ValueError("for complex x, LogDensity's fn must depend on abs(x) alone")
 
-    def em_update(self, r: Array, var: Array, names: Collection[str]) -> dict[str, Array]:
+    def em_update(self, r: LikeX, var: RealLikeX, names: Collection[str]) -> Values:
         tilt, whole = self._tilt(r, var)
         return ascend(self, names, lambda model, prune: model._log_evidence(tilt, whole, prune))
 

@@ -5,14 +5,16 @@ Arrays here have the components along their first axis.
 
 import abc
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from jamp._numerics.arrays import Shape, abs2, fold, resolution, safe_sqrt, sum_to, times
 from jamp._numerics.convert import as_shape
+from jamp._numerics.types import LikeX, RealLikeX, VarOfX
 from jamp.denoisers import Posterior
 from jamp.denoisers._base import observation
 from jamp.priors._base import Prior, drawn_dtype, fitted_rate
@@ -31,16 +33,19 @@ class Components(NamedTuple):
         return Components(*(jnp.expand_dims(v, range(1, ndim + 2 - v.ndim)) for v in self))
 
 
-class Shares(NamedTuple):
-    """Each component's view of r, entry by entry. The `fitted` values maximise the evidence with
-    the probabilities held; plain EM has the same fixed point, but crawls where noise dominates."""
+class Responsibilities(NamedTuple):
+    """Each component's posterior probability, entry by entry, and what EM needs beside it.
+
+    The `fitted` values maximise the evidence with the probabilities held. Plain EM has the same
+    fixed point, but crawls where noise dominates.
+    """
 
     probability: Array
     offset: Array  # r less the component's mean
     precision: Array  # of r under the component
 
-    def of(self, components: slice) -> "Shares":
-        return Shares(*(v[components] for v in self))
+    def of(self, components: slice) -> "Responsibilities":
+        return Responsibilities(*(v[components] for v in self))
 
     def _sum(self, values: Array, like: Array) -> Array:
         return jax.vmap(lambda v: sum_to(v, like.shape[1:]))(values)
@@ -74,11 +79,11 @@ class Mixture(Prior):
     """A prior defined by its `parts`."""
 
     @abc.abstractmethod
-    def parts(self, dtype: Any) -> Components:
+    def parts(self, dtype: DTypeLike) -> Components:
         """The components, for x of `dtype`."""
 
-    def _weigh(self, r: Array, var: Array) -> tuple[Shares, Array]:
-        """Each component's share of r, and the log evidence."""
+    def _responsibilities(self, r: Array, var: Array) -> tuple[Responsibilities, Array]:
+        """The responsibilities for r, and the log evidence."""
         half = 1.0 if jnp.iscomplexobj(r) else 0.5
         weights, means, vars = self.parts(r.dtype).against(r.ndim)
         r, var = (jnp.expand_dims(v, range(weights.ndim - v.ndim)) for v in (r, var))
@@ -95,18 +100,18 @@ class Mixture(Prior):
             * jnp.exp(jnp.where((weights > 0) | (exponent < 0), exponent, 0))
         )
         evidence = fold(jnp.add, odds)
-        shares = Shares(
+        shares = Responsibilities(
             *(jnp.broadcast_to(v, odds.shape) for v in (odds / evidence[None], offset, precision))
         )
         return shares, jnp.log(evidence) - nearest - half * math.log(math.pi / half)
 
-    def shares(self, r: Array, var: Array) -> Shares:
-        return self._weigh(*observation(r, var))[0]
+    def shares(self, r: Array, var: Array) -> Responsibilities:
+        return self._responsibilities(*observation(r, var))[0]
 
-    def log_evidence(self, r: Array, var: Array) -> Array:
-        return self._weigh(*observation(r, var))[1]
+    def log_evidence(self, r: LikeX, var: VarOfX) -> RealLikeX:
+        return self._responsibilities(*observation(r, var))[1]
 
-    def posterior(self, r: Array, var: Array, *, key: Array | None = None) -> Posterior:
+    def posterior(self, r: LikeX, var: VarOfX, *, key: Array | None = None) -> Posterior:
         r, var = observation(r, var)
         probability, offset, precision = self.shares(r, var)
         _, means, vars = self.parts(r.dtype).against(r.ndim)
@@ -119,15 +124,15 @@ class Mixture(Prior):
         mean, score = average(means), average(scores)
         spread = average(gains * jnp.broadcast_to(var, gains.shape) + abs2(means - mean[None]))
         # The root goes inside the square, which can overflow where the probability is 0.
-        dissent = abs2(times(safe_sqrt(probability), scores - score[None]))
-        return Posterior(mean, spread, score, average(precision) - fold(jnp.add, dissent))
+        score_spread = abs2(times(safe_sqrt(probability), scores - score[None]))
+        return Posterior(mean, spread, score, average(precision) - fold(jnp.add, score_spread))
 
-    def moments(self, dtype: Any) -> tuple[Array, Array]:
+    def moments(self, dtype: DTypeLike) -> tuple[Array, Array]:
         weights, means, vars = self.parts(dtype).against(0)
         mean = fold(jnp.add, times(weights, means))
         return mean, fold(jnp.add, weights * (vars + abs2(means - mean[None])))
 
-    def sample(self, key: Array, shape: Shape, dtype: Any = None) -> Array:
+    def sample(self, key: Array, shape: Shape, dtype: DTypeLike | None = None) -> LikeX:
         shape = as_shape(shape, "shape")
         choice_key, noise_key = jax.random.split(key)
         noise = jax.random.normal(noise_key, shape, drawn_dtype(self, dtype))

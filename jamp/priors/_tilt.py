@@ -5,16 +5,17 @@ A complex law must be circular about some centre. Its angle is then integrated i
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from jamp._numerics.adaptive import Rule, adaptive_rule
 from jamp._numerics.arrays import Shape, abs2, along_first_axis, ratio, safe_sqrt, times
 from jamp._numerics.phases import alignment
-from jamp._numerics.tails import LOG_ROOT_2PI
+from jamp._numerics.tails import log_normal
 from jamp.denoisers import Posterior
 
 Function = Callable[[Array], Array]
@@ -43,7 +44,7 @@ class Nodes(NamedTuple):
         )
 
 
-def whole_law(log_f: Function, edges: Array, shape: Shape, dtype: Any) -> tuple[Rule, Nodes]:
+def whole_law(log_f: Function, edges: Array, shape: Shape, dtype: DTypeLike) -> tuple[Rule, Nodes]:
     """A rule for a density alone, across `edges`; for the size of a complex one."""
     is_complex = jnp.issubdtype(dtype, jnp.complexfloating)
 
@@ -57,7 +58,7 @@ def whole_law(log_f: Function, edges: Array, shape: Shape, dtype: Any) -> tuple[
     return rule, Nodes(rule.nodes.astype(dtype), rule.log_weights + log_ring(rule.nodes))
 
 
-def draw_from(rule: Rule, shares: Array, key: Array, shape: Shape, dtype: Any) -> Array:
+def draw_from(rule: Rule, shares: Array, key: Array, shape: Shape, dtype: DTypeLike) -> Array:
     """Samples of the law that `whole_law` gave `rule` for."""
     size_key, angle_key = jax.random.split(key)
     sizes = rule.draw(size_key, shares, shape)
@@ -88,17 +89,17 @@ class Tilt(NamedTuple):
             jnp.take_along_axis(origins, jnp.argmax(heights, 0)[None], 0)[0]
         )
 
-        def log_normal(t: Array) -> Array:
+        def log_noise(t: Array) -> Array:
             gap = t + (held - place)
             if not is_complex:
-                return -gap * gap / (2 * var) - jnp.log(var) / 2 - LOG_ROOT_2PI
+                return log_normal(gap, var)
             strength = 2 * jnp.maximum(held + t, 1e-20 * jax.lax.stop_gradient(jnp.sqrt(var))) / var
             return (
                 jnp.log(strength) - gap * gap / var + alignment(strength * place, True).log_scaled
             )
 
         def log_bell(t: Array) -> Array:
-            return log_f((held + t).astype(r.dtype)) + log_normal(t)
+            return log_f((held + t).astype(r.dtype)) + log_noise(t)
 
         reach = along_first_axis(_REACH, r) * jnp.sqrt(var)[None]
         edges = jnp.concatenate([reach + (place - held)[None], landmarks - held[None]])
@@ -106,7 +107,7 @@ class Tilt(NamedTuple):
             log_bell, jnp.maximum(edges, -held[None]) if is_complex else edges, _SPLITS
         )
         points = (held[None] + rule.nodes).astype(r.dtype)
-        nodes = Nodes(points, rule.log_weights + jax.vmap(log_normal)(rule.nodes))
+        nodes = Nodes(points, rule.log_weights + jax.vmap(log_noise)(rule.nodes))
         return cls(r, var, nodes, rule.nodes, held - place)
 
     def posterior(self, log_f: Function) -> Posterior:
