@@ -7,15 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jamp._numerics.arrays import matmul, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_count, as_numbers
+from jamp._numerics.types import Numbers
 
 __all__ = ["IID", "Spectrum"]
 
 
-def _is_complex(dtype: Any) -> bool:
+def _is_complex(dtype: DTypeLike) -> bool:
     return bool(jnp.issubdtype(dtype, jnp.complexfloating))
 
 
@@ -28,11 +30,11 @@ class IID(eqx.Module):
     (3, 5)
     """
 
-    m: Any
+    m: Numbers
     n: int = eqx.field(static=True)
     is_complex: bool = eqx.field(static=True)
 
-    def __init__(self, m: Any, n: int, dtype: Any = float) -> None:
+    def __init__(self, m: Any, n: int, dtype: DTypeLike = float) -> None:
         m = as_numbers(m, "m")
         if m.ndim or not (is_traced(m) or 0 < float(m) < np.inf):
             raise ValueError(f"m must be one positive number, not {m}")
@@ -59,7 +61,7 @@ class Spectrum(eqx.Module):
     n: int = eqx.field(static=True)
     is_complex: bool = eqx.field(static=True)
 
-    def __init__(self, singular_values: Any, m: int, n: int, dtype: Any = float) -> None:
+    def __init__(self, singular_values: Any, m: int, n: int, dtype: DTypeLike = float) -> None:
         values = as_numbers(singular_values, "singular_values")
         self.m, self.n, self.is_complex = as_count(m, "m"), as_count(n, "n"), _is_complex(dtype)
         if values.ndim != 1 or not 0 < len(values) <= min(m, n):

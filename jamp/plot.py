@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import numpy.typing as npt
 
 from jamp._solve import History, Solution
 from jamp.evolution import Evolution
@@ -20,7 +21,7 @@ def _axes(ax: "Axes | None") -> "Axes":
     return plt.subplots(layout="constrained")[1] if ax is None else ax
 
 
-def _decibels(power: Any) -> np.ndarray:
+def _decibels(power: npt.ArrayLike) -> np.ndarray:
     with np.errstate(divide="ignore"):
         return 10 * np.log10(np.asarray(power, float))
 
@@ -61,11 +62,11 @@ def evolution(run: Any, predicted: Evolution | None = None, *, ax: "Axes | None"
 
 
 def phase_diagram(
-    ratios: Any,
-    rates: Any,
-    errors: Any,
+    ratios: npt.ArrayLike,
+    rates: npt.ArrayLike,
+    errors: npt.ArrayLike,
     *,
-    thresholds: Mapping[str, Any] | None = None,
+    thresholds: Mapping[str, npt.ArrayLike] | None = None,
     floor: float = -60.0,
     ax: "Axes | None" = None,
 ) -> "Axes":
@@ -91,7 +92,11 @@ def phase_diagram(
 
 
 def estimate(
-    solution: Solution, truth: Any = None, *, deviations: float = 2.0, ax: "Axes | None" = None
+    solution: Solution,
+    truth: npt.ArrayLike | None = None,
+    *,
+    deviations: float = 2.0,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """Each entry of x, flattened, with bars of `deviations` standard deviations; |x| if complex."""
     x = np.asarray(solution.x)

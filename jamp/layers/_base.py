@@ -1,11 +1,12 @@
 """What every layer provides."""
 
 import abc
-from typing import Any, Self
+from typing import Self
 
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import DTypeLike
 
 from jamp._numerics.messages import Belief
 
@@ -23,7 +24,7 @@ class Layer(eqx.Module):
     def _noiseless(self, before: Belief, after: Belief) -> tuple[Belief, Belief]:
         """`posterior`, if there were no noise."""
 
-    def prepared(self, dtype: Any) -> Self:
+    def prepared(self, dtype: DTypeLike) -> Self:
         """With the work done that calls of `posterior` can share."""
         return self
 

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import replaced
@@ -35,7 +37,7 @@ def _activation(fn: Callable[[Array], Array]) -> list[Layer]:
     return [] if slope == 1 else [ReLU() if slope == 0 else LeakyReLU(slope)]
 
 
-def _dense_layers(node: Any) -> Iterator[Linear]:
+def _dense_layers(node: object) -> Iterator[Linear]:
     """Those in a module or its parameters, in the order of their attributes or names."""
     if isinstance(node, eqx.nn.Linear):
         yield Linear(node.weight, node.bias)
@@ -52,7 +54,7 @@ def _dense_layers(node: Any) -> Iterator[Linear]:
         yield from _dense_layers(child)
 
 
-def _listed(part: Any, params: Any) -> list[Any]:
+def _listed(part: Any, params: PyTree) -> list[Layer | None]:
     """Of a part that shows all its steps; None for one such as dropout, a reshape or a norm."""
     if isinstance(part, eqx.nn.MLP):
         hidden = [step for layer in part.layers[:-1] for step in (layer, part.activation)]
@@ -60,19 +62,19 @@ def _listed(part: Any, params: Any) -> list[Any]:
     if type(part).__name__ == "Sequential" or isinstance(part, list | tuple):
         steps = enumerate(getattr(part, "layers", part))
         return [v for k, step in steps for v in _listed(step, params and params.get(f"layers_{k}"))]
-    dense: list[Layer] = list(_dense_layers(params or part))
+    dense: list[Layer | None] = list(_dense_layers(params or part))
     if dense or hasattr(part, "init"):
         return dense or [None]
     with contextlib.suppress(TypeError, ValueError):
-        return _activation(part.fn if isinstance(part, eqx.nn.Lambda) else part)
+        return [*_activation(part.fn if isinstance(part, eqx.nn.Lambda) else part)]
     return [None]
 
 
-def _shows_steps(network: Any) -> bool:
+def _shows_steps(network: object) -> bool:
     return isinstance(network, eqx.nn.MLP) or type(network).__name__ == "Sequential"
 
 
-def _guesses(network: Any, params: Any) -> Iterator[list[Any]]:
+def _guesses(network: object, params: PyTree) -> Iterator[Sequence[Layer | None]]:
     if _shows_steps(network):
         yield _listed(network, params)
         return
@@ -86,7 +88,7 @@ def _guesses(network: Any, params: Any) -> Iterator[list[Any]]:
             yield [*(v for layer in order[:-1] for v in (layer, *hidden)), *order[-1:], *last]
 
 
-def of_network(network: Any, params: Any = None, *, noise_var: Any = 0.0) -> list[Layer]:
+def of_network(network: Any, params: PyTree = None, *, noise_var: ArrayLike = 0.0) -> list[Layer]:
     """The layers of an equinox or flax.nnx network; or with its `params`, of a flax.linen one.
 
     An `MLP` or a `Sequential` may have any activations. Any other module must be dense layers

@@ -1,12 +1,12 @@
 """Layers that act on each entry alone."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jamp._numerics.adaptive import adaptive_rule
 from jamp._numerics.arrays import along_first_axis
@@ -37,7 +37,7 @@ class LeakyReLU(Layer):
     slope: Array
     noise_var: Array
 
-    def __init__(self, slope: Any = 0.01, *, noise_var: Any = 0.0) -> None:
+    def __init__(self, slope: ArrayLike = 0.01, *, noise_var: ArrayLike = 0.0) -> None:
         self.slope = REAL.one(slope, "LeakyReLU's slope")
         self.noise_var = NON_NEGATIVE.one(noise_var, f"{type(self).__name__}'s noise_var")
 
@@ -64,7 +64,7 @@ class ReLU(LeakyReLU):
     [2.0, 3.0]
     """
 
-    def __init__(self, *, noise_var: Any = 0.0) -> None:
+    def __init__(self, *, noise_var: ArrayLike = 0.0) -> None:
         super().__init__(0.0, noise_var=noise_var)
 
 
@@ -78,7 +78,7 @@ class Elementwise(Layer):
     fn: Callable[[Array], Array]
     noise_var: Array
 
-    def __init__(self, fn: Callable[[Array], Array], *, noise_var: Any = 0.0) -> None:
+    def __init__(self, fn: Callable[[Array], Array], *, noise_var: ArrayLike = 0.0) -> None:
         if isinstance(fn, type) or not callable(fn):
             raise TypeError(f"Elementwise takes a function such as jnp.tanh, not {fn!r}")
         with jax.ensure_compile_time_eval():

@@ -4,23 +4,40 @@ Each is a mean square over the noise variance, so that one learning rate suits a
 """
 
 import abc
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from typing import ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
 from jamp._numerics.arrays import Shape, abs2, ratio, real_dtype
 from jamp._numerics.convert import as_floating, as_shape
+from jamp._numerics.types import Scalar
 from jamp._parameters import POSITIVE
 from jamp.denoisers import Denoiser, as_denoiser
+from jamp.denoisers._base import DenoiserLike
 from jamp.denoisers._image import window_sums
 from jamp.learn._stein import training_risk
 from jamp.likelihoods._base import with_noise
 
 _GAP = 2  # entries that stay visible between two blind spots
+
+
+def _batch_form(names: Sequence[str]) -> str:
+    return f"({', '.join(names)})" if len(names) > 1 else f"one array, {names[0]}"
+
+
+def unpack_batch(batch: PyTree, names: Sequence[str], loss_name: str) -> list[Array]:
+    """A floating array for each of `names`. A single one need not come in a tuple."""
+    given = batch if isinstance(batch, tuple | list) else (batch,)
+    if len(given) != len(names):
+        raise TypeError(f"each batch of {loss_name} must be {_batch_form(names)}")
+    return [as_floating(part, name) for part, name in zip(given, names, strict=True)]
 
 
 class DenoisingLoss(eqx.Module):
@@ -31,18 +48,12 @@ class DenoisingLoss(eqx.Module):
     @abc.abstractmethod
     def each(self, model: Denoiser, example: tuple[Array, ...], key: Array) -> Array: ...
 
-    def __call__(self, model: Any, batch: Any, key: Array) -> Array:
-        given = batch if isinstance(batch, tuple | list) else (batch,)
-        form = (
-            f"({', '.join(self.takes)})" if len(self.takes) > 1 else f"one array, {self.takes[0]}"
-        )
-        if len(given) != len(self.takes):
-            raise TypeError(f"each batch of {type(self).__name__} must be {form}")
-        parts = [as_floating(part, name) for part, name in zip(given, self.takes, strict=True)]
+    def __call__(self, model: DenoiserLike, batch: PyTree, key: Array) -> Scalar:
+        parts = unpack_batch(batch, self.takes, type(self).__name__)
         if len({part.shape for part in parts}) > 1 or parts[0].ndim < 2:
             raise ValueError(
-                f"a batch {form} must hold examples of one shape along a first axis, but has "
-                f"shapes {[part.shape for part in parts]}"
+                f"a batch {_batch_form(self.takes)} must hold examples of one shape along a first "
+                f"axis, but has shapes {[part.shape for part in parts]}"
             )
         dtype = np.result_type(*(part.dtype for part in parts))
         examples, model = tuple(part.astype(dtype) for part in parts), as_denoiser(model)
@@ -54,7 +65,7 @@ class DenoisingLoss(eqx.Module):
 class _Paired(DenoisingLoss):
     var: Array | None
 
-    def __init__(self, var: Any = None) -> None:
+    def __init__(self, var: ArrayLike | None = None) -> None:
         self.var = None if var is None else POSITIVE.one(var, "var")
 
     def _error(self, model: Denoiser, r: Array, target: Array, noises: int) -> Array:
@@ -114,7 +125,7 @@ class Noise2Void(DenoisingLoss):
     var: Array
     blind: Shape = eqx.field(static=True)
 
-    def __init__(self, var: Any, *, blind: int | Shape = 1) -> None:
+    def __init__(self, var: ArrayLike, *, blind: int | Shape = 1) -> None:
         self.var, self.blind = POSITIVE.one(var, "var"), as_shape(blind, "blind")
         if len(self.blind) not in (1, 2) or any(side % 2 == 0 for side in self.blind):
             raise ValueError(f"blind must be an odd number, or two of them; not {blind}")
@@ -196,7 +207,7 @@ class ScoreMatching(DenoisingLoss):
     least_var: Array
     most_var: Array
 
-    def __init__(self, least_var: Any, most_var: Any = None) -> None:
+    def __init__(self, least_var: ArrayLike, most_var: ArrayLike | None = None) -> None:
         self.least_var = POSITIVE.one(least_var, "least_var")
         self.most_var = self.least_var if most_var is None else POSITIVE.one(most_var, "most_var")
 

@@ -7,25 +7,27 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jaxtyping import PyTree
 from tqdm import tqdm
 
 from jamp import _weights
 from jamp._numerics.batching import select
 from jamp._numerics.convert import as_count
 from jamp._numerics.devices import compiled
+from jamp._numerics.types import Scalar
 from jamp.learn._leaves import constrain, released, trainable, unwrap
 from jamp.learn._losses import log_error
 from jamp.learn._unfolded import Unfolded
 
 T = TypeVar("T")
-Loss = Callable[[Any, Any, Array], Array]
+Loss: TypeAlias = Callable[[PyTree, PyTree, Array], Scalar]  # of a model, a batch and a key
 
 _DEFAULT_STEPS = 1000
 _LEARNING_RATE = 3e-3
@@ -36,20 +38,20 @@ _SECONDS_BETWEEN_CHECKPOINTS = 60
 class TrainingError(RuntimeError):
     """Training stopped being finite. `model` holds the last weights whose loss was."""
 
-    def __init__(self, message: str, model: Any = None) -> None:
+    def __init__(self, message: str, model: PyTree = None) -> None:
         super().__init__(message)
         self.model = model
 
 
 class _State(NamedTuple):
-    model: Any
-    optimizer: Any
+    model: PyTree
+    optimizer: optax.OptState
     step: int
 
 
 def fit(
     model: T,
-    batches: Iterable[Any],
+    batches: Iterable[PyTree],
     *,
     steps: int | None = None,
     loss: Loss | None = None,
@@ -139,7 +141,7 @@ def _default_optimizer(steps: int) -> optax.GradientTransformation:
     return optax.chain(optax.clip_by_global_norm(1.0), optax.adam(rate))
 
 
-def _repeated(batches: Iterable[Any]) -> Iterator[Any]:
+def _repeated(batches: Iterable[T]) -> Iterator[T]:
     """Unlike `itertools.cycle`, this stores nothing, and ends with a generator."""
     is_empty = False
     while not is_empty:
@@ -151,19 +153,19 @@ def _repeated(batches: Iterable[Any]) -> Iterator[Any]:
 
 @compiled
 def _update(
-    model: Any,
-    memory: Any,
-    batch: Any,
+    model: PyTree,
+    memory: optax.OptState,
+    batch: PyTree,
     key: Array,
     step: Array,
     grown: Array | None,
     loss: Loss,
     optimizer: optax.GradientTransformation,
-) -> tuple[Any, Any, Array]:
+) -> tuple[PyTree, optax.OptState, Scalar]:
     """The next model and optimiser state, and the loss; or the same ones, and NaN."""
     weights, rest = eqx.partition(model, trainable(model))
 
-    def objective(weights: Any) -> Array:
+    def objective(weights: PyTree) -> Scalar:
         whole = unwrap(eqx.combine(weights, rest))
         if grown is not None:
             whole = whole.up_to(jnp.ceil(jnp.minimum(grown, 1) * whole.layers).astype(int))

@@ -2,18 +2,21 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
 from jamp._numerics.arrays import from_real_parts
 from jamp._numerics.batching import constant, is_traced
 from jamp._numerics.convert import as_floating
-from jamp._parameters import FRACTION, NON_NEGATIVE, POSITIVE, SHARES, Parametric
+from jamp._numerics.types import Numbers
+from jamp._parameters import FRACTION, NON_NEGATIVE, POSITIVE, SHARES, Domain, Parameter, Parametric
 
 T = TypeVar("T")
 
@@ -25,7 +28,7 @@ class Wrapped(eqx.Module):
     """Stands for a value until `unwrap`."""
 
     @abc.abstractmethod
-    def unwrap(self) -> Any: ...
+    def unwrap(self) -> PyTree: ...
 
 
 class Frozen(Wrapped):
@@ -35,9 +38,9 @@ class Frozen(Wrapped):
     0.0
     """
 
-    value: Any
+    value: PyTree
 
-    def unwrap(self) -> Any:
+    def unwrap(self) -> PyTree:
         return constant(unwrap(self.value))
 
 
@@ -86,6 +89,9 @@ class Fraction(_Bounded):
 class _Shares(Positive):
     """Probabilities along a last axis."""
 
+    def __init__(self, start: Numbers) -> None:
+        self._begin(start)
+
     def unwrap(self) -> Array:
         shares = super().unwrap()
         return shares / jnp.sum(shares, -1, keepdims=True) if shares.ndim else self.start.unwrap()
@@ -98,7 +104,7 @@ class Relative(Wrapped):
     unit: Frozen
     offset: Array
 
-    def __init__(self, start: Array, unit: Any, shape: tuple[int, ...]) -> None:
+    def __init__(self, start: Array, unit: ArrayLike, shape: tuple[int, ...]) -> None:
         dtype = start.real.dtype
         self.start, self.unit = Frozen(start), Frozen(jnp.asarray(unit, dtype))
         self.offset = jnp.zeros((1 + jnp.iscomplexobj(start), *shape), dtype)
@@ -108,41 +114,50 @@ class Relative(Wrapped):
         return jnp.broadcast_to(self.start.unwrap(), change.shape) + change
 
 
-def _is_wrapped(node: Any) -> bool:
+def _is_wrapped(node: object) -> bool:
     return isinstance(node, Wrapped)
 
 
-def unwrap(model: T) -> T:
+@overload
+def unwrap(model: Wrapped) -> PyTree: ...
+@overload
+def unwrap(model: T) -> T: ...
+def unwrap(model: PyTree) -> PyTree:
     """`model` with each `Frozen`, `Positive` and `Fraction` replaced by its value."""
     return jax.tree.map(lambda v: v.unwrap() if _is_wrapped(v) else v, model, is_leaf=_is_wrapped)
 
 
-def freeze(model: T, where: Callable[[T], Any]) -> T:
+def freeze(model: T, where: Callable[[T], PyTree]) -> T:
     """`model`, in which the part or the tuple of parts that `where` picks does not train."""
     return eqx.tree_at(where, model, replace_fn=Frozen)
 
 
-def trainable(model: Any) -> Any:
+def trainable(model: PyTree) -> PyTree[bool]:
     """True for each leaf that trains: a filter for `equinox.partition`, or an optax mask."""
 
-    def mark(node: Any) -> Any:
+    def mark(node: PyTree) -> PyTree[bool]:
         is_frozen = isinstance(node, Frozen)
         return jax.tree.map(lambda v: not is_frozen and eqx.is_inexact_array(v), node)
 
     return jax.tree.map(mark, model, is_leaf=lambda node: isinstance(node, Frozen))
 
 
-_BOUNDS = {POSITIVE: Positive, NON_NEGATIVE: Positive, FRACTION: Fraction, SHARES: _Shares}
+_BOUNDS: dict[Domain, Callable[[Numbers], Wrapped]] = {
+    POSITIVE: Positive,
+    NON_NEGATIVE: Positive,
+    FRACTION: Fraction,
+    SHARES: _Shares,
+}
 
 
 def constrain(model: T) -> T:
     """`model`, with the variances, scales and rates of its priors, likelihoods and thresholds
     wrapped so that no update can take them out of range."""
 
-    def wrap(value: Any, bound: Any) -> Any:
+    def wrap(value: Parameter, bound: Callable[[Numbers], Wrapped]) -> PyTree:
         return jax.tree.map(lambda v: v if _is_wrapped(v) else bound(v), value, is_leaf=_is_wrapped)
 
-    def visit(node: Any) -> Any:
+    def visit(node: object) -> object:
         if not isinstance(node, Parametric):
             return node
         bounds = {n: _BOUNDS[s.domain] for n, s in node.specs().items() if s.domain in _BOUNDS}

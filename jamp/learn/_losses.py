@@ -1,21 +1,25 @@
 """Losses for `fit`. Each is a function of the model, a batch and a key."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
 
 from jamp._engine import at_step
 from jamp._numerics.arrays import energy, magnitude, ratio, resolution
 from jamp._numerics.batching import constant
-from jamp._numerics.convert import as_floating
+from jamp._numerics.types import Scalar
+from jamp.denoisers import Denoiser
+from jamp.learn._denoising import unpack_batch
 from jamp.learn._leaves import unwrap
 from jamp.learn._stein import training_risk
 from jamp.learn._unfolded import LDAMP
 
 
-def log_error(model: Any, batch: Any, key: Array | None = None) -> Array:
+def log_error(model: Callable[[Array], Array], batch: PyTree, key: Array | None = None) -> Scalar:
     """10 log10(sum |model(y) - x|^2 / sum |x|^2) over a batch `(ys, xs)`.
 
     The logarithm keeps gradients of one size while the error falls by decades.
@@ -41,7 +45,7 @@ def log_error(model: Any, batch: Any, key: Array | None = None) -> Array:
     )
 
 
-def layer_sure(model: Any, batch: Any, key: Array) -> Array:
+def layer_sure(model: LDAMP, batch: PyTree, key: Array) -> Scalar:
     """For an `LDAMP` and a batch of measurements alone: the mean over its layers of `sure` on each
     denoiser's input, over that input's variance.
 
@@ -52,18 +56,13 @@ def layer_sure(model: Any, batch: Any, key: Array) -> Array:
             f"layer_sure needs learn.LDAMP, not {type(model).__name__}: with a trained matrix, "
             "the errors are not Gaussian noise of a known variance"
         )
-    if isinstance(batch, tuple | list) and len(batch) != 1:
-        raise TypeError("each batch of layer_sure must be one array, ys")
-    ys, model = (
-        as_floating(batch[0] if isinstance(batch, tuple | list) else batch, "ys"),
-        unwrap(model),
-    )
+    (ys,), model = unpack_batch(batch, ("ys",), "layer_sure"), unwrap(model)
     inputs = jax.vmap(lambda y: constant(model).solve(y, save=("r", "r_var")).history)(ys)
 
     def of_layer(layer: Array) -> Array:
         def of_example(r: Array, r_var: Array, key: Array) -> Array:
             var = 1 / jnp.mean(1 / r_var)
-            return training_risk(at_step(model.denoiser, layer), r, var, key) / var
+            return training_risk(cast(Denoiser, at_step(model.denoiser, layer)), r, var, key) / var
 
         keys = jax.random.split(jax.random.fold_in(key, layer), len(ys))
         return jnp.mean(

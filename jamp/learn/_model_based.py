@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
+from jaxtyping import PyTree
 
 from jamp import denoisers, likelihoods
 from jamp._engine import PerStep
@@ -15,6 +17,8 @@ from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_count
 from jamp._numerics.devices import compiled
 from jamp._solve import make_request, solve
+from jamp.denoisers import Denoiser
+from jamp.denoisers._base import DenoiserLike
 from jamp.learn._leaves import Frozen, Positive, unwrap
 from jamp.operators import as_operator
 from jamp.operators._spectrum import largest_eigenvalue
@@ -25,13 +29,13 @@ _START_WEIGHT = 0.05  # over the largest eigenvalue of A^H A
 
 
 class _ModelBased(eqx.Module):
-    A: Any
-    largest: Any
-    denoiser: Any
-    level: Any
-    dtype: Any = eqx.field(static=True)
+    A: Frozen
+    largest: Frozen  # eigenvalue of A^H A
+    denoiser: Denoiser
+    level: Positive
+    dtype: DTypeLike | None = eqx.field(static=True)
 
-    def _assemble(self, A: Any, denoiser: Any, dtype: Any) -> None:
+    def _assemble(self, A: Any, denoiser: DenoiserLike | None, dtype: DTypeLike | None) -> None:
         A = as_operator(A)
         if not A.is_linear:
             raise TypeError(f"{type(self).__name__} needs a linear A")
@@ -43,7 +47,7 @@ class _ModelBased(eqx.Module):
 
     def matched(self, y: Any) -> Array:
         """A^H y / |A|^2: the matched filter's image, which is real if x is."""
-        A, largest = unwrap((self.A, self.largest))
+        A, largest = unwrap(self.A), unwrap(self.largest)
         request = make_request(A, y, self.denoiser, dtype=self.dtype)
         if not (is_traced(request.y) or np.isfinite(np.asarray(request.y)).all()):
             raise ValueError("y is not finite: it holds NaN or infinity")
@@ -69,7 +73,9 @@ class MatchedFilter(_ModelBased):
     [[1, 0], [2, 3]]
     """
 
-    def __init__(self, A: Any, *, denoiser: Any = None, dtype: Any = None) -> None:
+    def __init__(
+        self, A: Any, *, denoiser: DenoiserLike | None = None, dtype: DTypeLike | None = None
+    ) -> None:
         self._assemble(A, denoiser, dtype)
         self.level = Positive(_START_LEVEL)
 
@@ -92,17 +98,24 @@ class MoDL(_ModelBased):
     [2.0, 2.0, 2.0]
     """
 
-    weight: Any
+    weight: Positive
     layers: int = eqx.field(static=True)
 
-    def __init__(self, A: Any, layers: int = 5, *, denoiser: Any = None, dtype: Any = None) -> None:
+    def __init__(
+        self,
+        A: Any,
+        layers: int = 5,
+        *,
+        denoiser: DenoiserLike | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
         self._assemble(A, denoiser, dtype)
         self.layers = as_count(layers, "layers")
         self.level = Positive(_START_LEVEL * jnp.geomspace(1, 0.2, self.layers + 1))
         self.weight = Positive(jnp.full(self.layers + 1, _START_WEIGHT))
 
     def __call__(self, y: Any) -> Array:
-        net: Any = unwrap(self)
+        net: PyTree = unwrap(self)
         power = _power(net.matched(y))
         levels = net.level.astype(power.dtype) * power
         noise = likelihoods.Gaussian(PerStep(times(net.weight * net.largest, levels)))

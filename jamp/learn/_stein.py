@@ -15,7 +15,7 @@ from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_count, as_floating, as_key
 from jamp._parameters import POSITIVE
 from jamp.denoisers import Denoiser, as_denoiser
-from jamp.denoisers._base import probed_slopes
+from jamp.denoisers._base import DenoiserLike, probed_slopes
 
 _PER_DECADE = 2
 
@@ -41,7 +41,9 @@ def training_risk(denoiser: Denoiser, r: Array, var: Array, key: Array) -> Array
     return _risk(denoiser, r, var, key[None], 0.1 if denoiser.is_separable else 0.01)
 
 
-def sure(denoiser: Any, r: Any, var: Any, *, probes: int = 4, key: Array | None = None) -> Array:
+def sure(
+    denoiser: DenoiserLike, r: Any, var: Any, *, probes: int = 4, key: Array | None = None
+) -> Array:
     """The mean of |denoiser(r, var) - x|^2, for r = x + independent Gaussian noise of `var`.
 
     It is unbiased, and scatters by about var sqrt(2 / r.size), so it can be negative. `var` must
@@ -67,13 +69,13 @@ def sure(denoiser: Any, r: Any, var: Any, *, probes: int = 4, key: Array | None 
 class Choice(NamedTuple):
     """The best denoiser, its strength, and its error as `sure` estimates it."""
 
-    denoiser: Any
+    denoiser: DenoiserLike
     strength: float
     error: Array
 
 
 def pick_strength(
-    make: Callable[[Array], Any],
+    make: Callable[[Array], DenoiserLike],
     r: Any,
     var: Any,
     *,

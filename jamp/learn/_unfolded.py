@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
 
 from jamp import denoisers, likelihoods
 from jamp._engine import PerStep, Status
@@ -16,10 +17,14 @@ from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_count, as_floating, as_numbers, replaced
 from jamp._numerics.devices import compiled
 from jamp._numerics.krylov import gauss_rule
+from jamp._numerics.types import Count, Scalar
 from jamp._solve import Solution, solve
+from jamp.denoisers import Denoiser
+from jamp.denoisers._base import DenoiserLike
 from jamp.learn._leaves import PACE, Frozen, Positive, Relative, constrain, unwrap
+from jamp.likelihoods import Likelihood
 from jamp.operators import Dense, Factorized, Operator, as_operator
-from jamp.solvers import AMP, VAMP
+from jamp.solvers import AMP, VAMP, Solver
 
 _RIDGE = 0.1  # of the first `backward`, over the mean eigenvalue
 _MATRIX_PACE = 0.1
@@ -29,14 +34,19 @@ _START_NOISE = 1e-3  # over the power of y
 class Unfolded(eqx.Module):
     """`net(y)` is x after `layers` undamped steps, each with a denoiser of its own."""
 
-    A: Any
-    denoiser: Any
+    A: Frozen
+    denoiser: Denoiser | PerStep
     layers: int = eqx.field(static=True)
     tied: bool = eqx.field(static=True)
     depth: Array | None
 
     def _assemble(
-        self, A: Operator, layers: int, tied: bool, denoiser: Any, is_shared: bool = False
+        self,
+        A: Operator,
+        layers: int,
+        tied: bool,
+        denoiser: DenoiserLike | None,
+        is_shared: bool = False,
     ) -> None:
         self.A, self.layers, self.tied = Frozen(A), as_count(layers, "layers"), bool(tied)
         if not all(
@@ -53,12 +63,12 @@ class Unfolded(eqx.Module):
         self.denoiser, self.depth = made, None
 
     @abc.abstractmethod
-    def _model(self, y: Array) -> tuple[Any, Any]:
+    def _model(self, y: Array) -> tuple[Likelihood, Solver]:
         """The likelihood and the solver, of an unwrapped network."""
 
     def solve(self, y: Any, **options: Any) -> Solution:
         """The whole solution of one problem, after all layers. `options` go to `jamp.solve`."""
-        net: Any = unwrap(self)
+        net: PyTree = unwrap(self)
         if np.shape(y) != net.A.output_shape:
             raise ValueError(
                 f"y has shape {np.shape(y)}, but A gives {net.A.output_shape}; for examples along "
@@ -80,7 +90,7 @@ class Unfolded(eqx.Module):
         is_valid = solution.status != int(Status.INVALID_INPUT)
         return jnp.where(is_valid, solution.history[self.depth - 1], jnp.nan)
 
-    def up_to(self, depth: Any) -> Self:
+    def up_to(self, depth: Count | int) -> Self:
         """The network that ends after `depth` layers, which may be traced."""
         if not isinstance(depth, jax.Array) and as_count(depth, "depth") > self.layers:
             raise ValueError(f"depth is {depth}, but the network has {self.layers} layers")
@@ -102,10 +112,10 @@ def _ridge_inverse(matrix: Array) -> Array:
 
 
 class _UnfoldedAMP(Unfolded):
-    backward: Any  # None for an operator that stores no matrix
+    backward: PyTree  # a `Relative`, in a `PerStep` unless tied; None if A stores no matrix
     gain: PerStep
 
-    def _assemble_amp(self, A: Any, layers: int, tied: bool, denoiser: Any) -> None:
+    def _assemble_amp(self, A: Any, layers: int, tied: bool, denoiser: DenoiserLike | None) -> None:
         A = as_operator(A)
         self._assemble(A, layers, tied, denoiser)
         self.backward, self.gain = None, _per_layer(1.0, self.layers)
@@ -117,14 +127,14 @@ class _UnfoldedAMP(Unfolded):
 
 
 @compiled
-def _stable_gain(A: Operator) -> Array:
+def _stable_gain(A: Operator) -> Scalar:
     """ISTA's step of 1 / |A|^2, over AMP's, which is the inverse of the mean eigenvalue."""
     probe = setup_probes(6, 1, A.input_shape, complex if A.is_complex else float)[0]
     values, shares = gauss_rule(A.forward, A.adjoint, probe, 20)
     return jnp.sum(shares * values) / jnp.max(values)
 
 
-def _per_layer(value: Any, layers: int) -> PerStep:
+def _per_layer(value: Scalar | float, layers: int) -> PerStep:
     schedule = PerStep(jnp.full(layers, value))
     return replaced(schedule, values=Positive(schedule.values))
 
@@ -146,11 +156,13 @@ class LAMP(_UnfoldedAMP):
 
     onsager: PerStep
 
-    def __init__(self, A: Any, layers: int, *, tied: bool = True, denoiser: Any = None) -> None:
+    def __init__(
+        self, A: Any, layers: int, *, tied: bool = True, denoiser: DenoiserLike | None = None
+    ) -> None:
         self._assemble_amp(A, layers, tied, denoiser)
         self.onsager = _per_layer(1.0 if self.backward is None else 0.6, self.layers)
 
-    def _model(self, y: Array) -> tuple[Any, Any]:
+    def _model(self, y: Array) -> tuple[Likelihood, Solver]:
         solver = AMP(1.0, backward=self.backward, gain=self.gain, onsager=self.onsager)
         return likelihoods.Gaussian(0.0), solver
 
@@ -168,14 +180,16 @@ class LISTA(_UnfoldedAMP):
     7
     """
 
-    def __init__(self, A: Any, layers: int, *, tied: bool = True, denoiser: Any = None) -> None:
+    def __init__(
+        self, A: Any, layers: int, *, tied: bool = True, denoiser: DenoiserLike | None = None
+    ) -> None:
         A = as_operator(A)
         gain = 1.0 if A.is_explicit else _stable_gain(A)
         soft = denoisers.SoftThreshold(alpha=1.3 * gain)
         self._assemble_amp(A, layers, tied, soft if denoiser is None else denoiser)
         self.gain = _per_layer(gain, self.layers)
 
-    def _model(self, y: Array) -> tuple[Any, Any]:
+    def _model(self, y: Array) -> tuple[Likelihood, Solver]:
         return likelihoods.Gaussian(0.0), AMP(
             1.0, backward=self.backward, gain=self.gain, onsager=0
         )
@@ -195,10 +209,12 @@ class LDAMP(Unfolded):
     7
     """
 
-    def __init__(self, A: Any, layers: int, *, tied: bool = False, denoiser: Any = None) -> None:
+    def __init__(
+        self, A: Any, layers: int, *, tied: bool = False, denoiser: DenoiserLike | None = None
+    ) -> None:
         self._assemble(as_operator(A), layers, tied, denoiser, is_shared=tied)
 
-    def _model(self, y: Array) -> tuple[Any, Any]:
+    def _model(self, y: Array) -> tuple[Likelihood, Solver]:
         return likelihoods.Gaussian(0.0), AMP(PerStep(np.ones(self.layers)))
 
 
@@ -215,7 +231,7 @@ class LVAMP(Unfolded):
     7
     """
 
-    noise: Any
+    noise: Positive | PerStep
     exact_variances: bool = eqx.field(static=True)
 
     def __init__(
@@ -224,7 +240,7 @@ class LVAMP(Unfolded):
         layers: int,
         *,
         tied: bool = True,
-        denoiser: Any = None,
+        denoiser: DenoiserLike | None = None,
         exact_variances: bool = False,
     ) -> None:
         A, self.exact_variances = as_operator(A), bool(exact_variances)
@@ -232,7 +248,7 @@ class LVAMP(Unfolded):
         self._assemble(Factorized(A) if is_new else A, layers, tied, denoiser)
         self.noise = Positive(_START_NOISE) if tied else _per_layer(_START_NOISE, self.layers)
 
-    def _model(self, y: Array) -> tuple[Any, Any]:
+    def _model(self, y: Array) -> tuple[Likelihood, Solver]:
         power = jnp.nan_to_num(jnp.mean(abs2(as_floating(y, "y"))), posinf=0)
         noise_var = jax.tree.map(lambda share: share * power.astype(share.dtype), self.noise)
         return likelihoods.Gaussian(noise_var), VAMP(

@@ -1,16 +1,19 @@
 """Checks for denoisers, priors and likelihoods."""
 
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import PyTree
 
 from jamp._numerics.arrays import Shape, times
-from jamp.denoisers import Posterior, as_denoiser
+from jamp._numerics.types import Numbers
+from jamp.denoisers import Denoiser, Posterior, as_denoiser
+from jamp.denoisers._base import DenoiserLike
 from jamp.likelihoods import Likelihood
 from jamp.priors import Prior
 from jamp.testing._claims import agree, normal, require
@@ -19,7 +22,7 @@ _SAMPLES = (64, 64)
 _STANDARD_ERRORS = 5
 
 
-def _averages_to_zero(values: Any, size: Any, claim: str) -> None:
+def _averages_to_zero(values: ArrayLike, size: ArrayLike, claim: str) -> None:
     values = np.asarray(values, complex)
     rows = values.reshape(len(values), -1).mean(axis=1)  # a row's entries may be coupled
     bound = _STANDARD_ERRORS * rows.std() / np.sqrt(len(rows)) + 1e-2 * np.mean(np.asarray(size))
@@ -28,9 +31,9 @@ def _averages_to_zero(values: Any, size: Any, claim: str) -> None:
 
 def _examine(
     posterior: Callable[[Array], Posterior], evidence: Callable[[Array], Array] | None, r: Array
-) -> dict[str, Any]:
+) -> dict[str, PyTree]:
     """The posterior at r; and for an exact one, the evidence and the derivatives of both."""
-    found: dict[str, Any] = {"posterior": posterior(r)}
+    found: dict[str, PyTree] = {"posterior": posterior(r)}
     if evidence is not None:
         directions = jnp.array([1, 1j] if jnp.iscomplexobj(r) else [1], r.dtype)
         # Only the first of each row moves, in case the entries of a row are coupled.
@@ -48,7 +51,7 @@ def _examine(
     return found
 
 
-def _check_posterior(found: dict[str, Any], r: Any, var: float, truth: Any) -> None:
+def _check_posterior(found: dict[str, PyTree], r: Numbers, var: float, truth: Numbers) -> None:
     (mean, spread, score, curvature), r = found["posterior"], np.asarray(r)
     require(
         mean.shape == r.shape and mean.dtype == r.dtype, "the mean has the input's shape and dtype"
@@ -75,7 +78,7 @@ def _check_posterior(found: dict[str, Any], r: Any, var: float, truth: Any) -> N
 
 
 def check_denoiser(
-    denoiser: Any, shape: Shape = _SAMPLES, dtype: Any = float, scale: float = 1.0
+    denoiser: DenoiserLike, shape: Shape = _SAMPLES, dtype: DTypeLike = float, scale: float = 1.0
 ) -> None:
     """Shapes, finite results and derivatives, and the identities of `Posterior`, under `jit` and
     `vmap`. A prior's moments, evidence and samples must also describe one normalised law."""
@@ -97,7 +100,7 @@ def check_denoiser(
         )
         if isinstance(denoiser, Prior) and denoiser.has_units:
             agree(
-                denoiser.rescaled(jnp.asarray(3, r.real.dtype))(3 * r, 9 * var),
+                denoiser.rescaled(jnp.asarray(3, r.real.dtype))(3 * r, jnp.asarray(9 * var)),
                 3 * found["posterior"].mean,
                 "every number with units is a parameter that declares them",
             )
@@ -113,7 +116,7 @@ def check_denoiser(
 
 
 @eqx.filter_jit
-def _examine_denoiser(denoiser: Any, r: Array, var: Array) -> dict[str, Any]:
+def _examine_denoiser(denoiser: Denoiser, r: Array, var: Array) -> dict[str, PyTree]:
     evidence = (lambda r: denoiser.log_evidence(r, var)) if isinstance(denoiser, Prior) else None
     found = _examine(lambda r: denoiser.posterior(r, var), evidence, r)
     batched, pull = jax.vjp(jax.vmap(denoiser), r[None], var[None])
@@ -123,7 +126,7 @@ def _examine_denoiser(denoiser: Any, r: Array, var: Array) -> dict[str, Any]:
 def check_likelihood(
     likelihood: Likelihood,
     shape: Shape = _SAMPLES,
-    dtype: Any = float,
+    dtype: DTypeLike = float,
     scale: float = 1.0,
     mean: float = 0.0,
 ) -> None:
@@ -142,7 +145,9 @@ def check_likelihood(
 
 
 @eqx.filter_jit
-def _examine_likelihood(likelihood: Likelihood, z: Array, p: Array, var: Array) -> dict[str, Any]:
+def _examine_likelihood(
+    likelihood: Likelihood, z: Array, p: Array, var: Array
+) -> dict[str, PyTree]:
     y = likelihood.sample(jax.random.key(0), z)
     found = _examine(
         lambda p: likelihood.posterior(y, p, var), lambda p: likelihood.log_evidence(y, p, var), p

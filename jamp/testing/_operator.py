@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jamp._numerics.arrays import abs2, times
-from jamp.operators import as_operator
+from jamp.operators import Operator, as_operator
 from jamp.testing._claims import agree, normal, require
 
 
@@ -45,12 +46,12 @@ def check_operator(A: Any) -> None:
 
 
 @eqx.filter_jit
-def _operator_products(A: Any, x: Array, y: Array) -> dict[str, Any]:
+def _operator_products(A: Operator, x: Array, y: Array) -> dict[str, ArrayLike]:
     factor, images = -2j if jnp.iscomplexobj(x) else -2.0, jax.vmap(A.forward)(x)
     y = y.astype(images.dtype)
     back, weight = A.adjoint(y), jnp.sum(abs2(images)) / jnp.sum(abs2(x))
     ridge = A.ridge(y, weight)
-    found = {
+    found: dict[str, ArrayLike] = {
         "images": images,
         "factor": factor,
         "mixed": A.forward(x[0] + factor * x[1]),
