@@ -1,4 +1,4 @@
-"""Problems with two unknown factors."""
+"""Bilinear problems: matrix factorisation by BiG-AMP, and blind calibration by VAMP."""
 
 from jamp.bilinear._bigamp import BiGAMP
 from jamp.bilinear._calibrate import Calibration, calibrate

@@ -9,15 +9,16 @@ from jamp._numerics.messages import UNINFORMED, damp, variance_of
 from jamp._numerics.types import Count, LikeZ, RealLikeZ, Scalar
 from jamp._parameters import FRACTION, Option, Values, rescale_values
 from jamp.bilinear._align import aligned, reseeded
-from jamp.bilinear._problem import Bilinear, Model
+from jamp.bilinear._problem import BilinearProblem, ScaledModel
 from jamp.bilinear._start import Start
 from jamp.bilinear._state import ALIGN_EVERY, BiGAMPState, Factor
+from jamp.priors import Prior
 from jamp.solvers._base import Solver
 
 _STEPS_BEFORE_EM = 20
 _ANNEALING_STEPS = 1000
-_MOST_POWER = 300.0
-_HOT, _COOL = 0.3, 0.01  # over the contrast of the data
+_MAX_Z_POWER = 300.0
+_FIRST_TEMPERATURE, _LAST_TEMPERATURE = 0.3, 0.01  # variances, over the centred power of the data
 
 
 class BiGAMP(Solver[None, BiGAMPState]):
@@ -29,7 +30,7 @@ class BiGAMP(Solver[None, BiGAMPState]):
 
     B = g_in(r, r_var), and likewise A. EM refits what is learned after each step. `damping` in
     (0, 1] is the weight of each new message; None adapts it and takes back bad steps.
-    Parker, Schniter and Cevher, Bilinear generalized approximate message passing, 2014.
+    Parker, Schniter and Cevher, BilinearProblem generalized approximate message passing, 2014.
 
     >>> import jamp
     >>> Y = jnp.outer(jnp.arange(1.0, 31), jnp.arange(1.0, 21)).at[1, 2].set(jnp.nan)
@@ -42,7 +43,7 @@ class BiGAMP(Solver[None, BiGAMPState]):
     def prepare(self, problem: object) -> None:
         raise TypeError("solver must be one such as jamp.GAMP(); BiGAMP is for jamp.factorize")
 
-    def init(self, problem: Bilinear, cache: None, start: Start) -> BiGAMPState:  # type: ignore[override]
+    def init(self, problem: BilinearProblem, cache: None, start: Start) -> BiGAMPState:  # type: ignore[override]
         def factor(mean: Array, var: Array, active: Array, learned: Values) -> Factor:
             mean = times(active, mean)
             return Factor(mean, active * var, mean, jnp.full_like(var, UNINFORMED), learned)
@@ -55,7 +56,7 @@ class BiGAMP(Solver[None, BiGAMPState]):
         )
 
     def step(  # type: ignore[override]
-        self, problem: Bilinear, cache: None, state: BiGAMPState, damping: Scalar
+        self, problem: BilinearProblem, cache: None, state: BiGAMPState, damping: Scalar
     ) -> BiGAMPState:
         entries, A, B, t = problem.entries, state.left, state.right, state.t
         likelihood = problem.likelihood.at(state.learned)
@@ -68,7 +69,7 @@ class BiGAMP(Solver[None, BiGAMPState]):
             damp(state.s_var, s_var, jnp.where(t == 0, 1, damping)),
         )
         A_bar, B_bar = damp((A.mean_bar, B.mean_bar), (A.mean, B.mean), damping)
-        A_bar = reseeded(A_bar, problem.active) if problem.is_free else A_bar
+        A_bar = reseeded(A_bar, problem.active) if problem.has_default_priors else A_bar
 
         # Input steps, each with the EM update of its prior.
         em_damping = jnp.where(t >= _STEPS_BEFORE_EM, damping, 0)
@@ -92,15 +93,14 @@ class BiGAMP(Solver[None, BiGAMPState]):
         is_annealing = problem.anneals & (t < _ANNEALING_STEPS)
         learned = damp(state.learned, learned, jnp.where(is_annealing, 0, em_damping))
         z, error = entries.product(left.mean, right.mean), constant(problem.mean(p_var))
-        left, right = _curbed(problem, left, right, z, damping)
+        left, right = _with_scale_limited(problem, left, right, z, damping)
 
         before, now = (jnp.sum(abs2(factor.mean), 1) for factor in (B, right))
         in_transit = jnp.any(now > (1 + 0.05 * damping) * before)  # a component is emerging
         in_transit |= t < _STEPS_BEFORE_EM + 10 + problem.anneals * (_ANNEALING_STEPS + 100)
         aligned_error = state.aligned_error
-        if (
-            problem.is_free
-        ):  # aligning disturbs the run, so it happens only while that has far to go
+        if problem.has_default_priors:
+            # Aligning disturbs the run, so it happens only while that has far to go.
             is_due = (t < 4 * ALIGN_EVERY) | (error < 0.8 * aligned_error)
             is_due &= (t + 1) % ALIGN_EVERY == 0
             factors = left, right
@@ -115,43 +115,57 @@ class BiGAMP(Solver[None, BiGAMPState]):
         return state
 
 
-def output_linear_step(problem: Bilinear, state: BiGAMPState) -> tuple[LikeZ, RealLikeZ]:
-    """p and p_var: each entry of the product, as the other entries predict it."""
+def output_linear_step(problem: BilinearProblem, state: BiGAMPState) -> tuple[LikeZ, RealLikeZ]:
+    """p and p_var: the cavity belief about each entry of the product, from the other entries."""
     A, B, product = state.left, state.right, problem.entries.product
     onsager = product(jnp.hstack([abs2(A.mean), A.var]), jnp.vstack([B.var, abs2(B.mean)]))
-    p_var = onsager + product(A.var, B.var) + _heat(problem, state.t)
+    p_var = onsager + product(A.var, B.var) + _annealing_var(problem, state.t)
     return state.z - times(onsager, state.s), jnp.maximum(p_var, resolution(p_var.dtype))
 
 
-def _heat(problem: Bilinear, steps: Count) -> Scalar | float:
-    """Noise that is added for a while. Where the priors must find a basis, EM alone would stop at
-    a poor one, and call the rest noise."""
+def _annealing_var(problem: BilinearProblem, steps: Count) -> Scalar | float:
+    """A variance that is added to p_var, and falls to 0 as the run goes on.
+
+    Where the priors must find a basis, EM alone would stop at a poor one, and call the rest noise.
+    """
     if not problem.anneals:
         return 0.0
     done = steps.astype(problem.active.dtype) / _ANNEALING_STEPS
-    share = _HOT * (_COOL / _HOT) ** jnp.minimum(done, 1) * 1e-6 ** (10 * jnp.maximum(done - 1, 0))
-    return share * problem.contrast
+    cooling = (_LAST_TEMPERATURE / _FIRST_TEMPERATURE) ** jnp.minimum(done, 1)
+    quench = 1e-6 ** (10 * jnp.maximum(done - 1, 0))
+    return _FIRST_TEMPERATURE * cooling * quench * problem.centred_power
 
 
-def _curbed(
-    problem: Bilinear, left: Factor, right: Factor, z: Array, damping: Array
+def _with_scale_limited(
+    problem: BilinearProblem, left: Factor, right: Factor, z: LikeZ, damping: Scalar
 ) -> tuple[Factor, Factor]:
-    """Labels that a product separates would drive a learned scale to infinity."""
-    excess = jnp.maximum(constant(problem.mean(abs2(z))) / _MOST_POWER, 1)
-    curb = excess ** (-damping / 2)
+    """With both priors' learned scales shrunk, if z has grown too large.
+
+    Labels that a product separates would drive them to infinity.
+    """
+    excess = jnp.maximum(constant(problem.mean(abs2(z))) / _MAX_Z_POWER, 1)
+    shrink = excess ** (-damping / 2)
     return (
-        left._replace(learned=rescale_values(problem.left.law, left.learned, curb)),
-        right._replace(learned=rescale_values(problem.right.law, right.learned, curb)),
+        left._replace(learned=rescale_values(problem.left.law, left.learned, shrink)),
+        right._replace(learned=rescale_values(problem.right.law, right.learned, shrink)),
     )
 
 
 def _input_steps(
-    prior: Model, old: Factor, back: Array, sums: list[Array], active: Array, damping: Scalar
+    prior: ScaledModel[Prior],
+    old: Factor,
+    AHs: Array,
+    sums: list[Array],
+    active: Array,
+    damping: Scalar,
 ) -> Factor:
-    """`back` is A^H s, and `sums` are |A|^2^T s_var and A_var^T s_var; or the same for B."""
+    """The input linear step, g_in and the EM update for one factor.
+
+    For B, `AHs` is A^H s, and `sums` are |A|^2^T s_var and A_var^T s_var. For A, swap the two.
+    """
     precision, onsager = sums
     r_var = variance_of(precision)
-    r = times(jnp.clip(1 - r_var * onsager, 0, 1), old.mean_bar) + times(r_var, back)
+    r = times(jnp.clip(1 - r_var * onsager, 0, 1), old.mean_bar) + times(r_var, AHs)
     mean, var = prior.g_in(r, r_var)
     fitted = old.learned and prior.law.em_update(*prior.for_law(r, r_var), tuple(old.learned))
     # The data say nothing of a component that has faded, so its fitted variance is wild.

@@ -13,21 +13,23 @@ from jamp._engine import Status
 from jamp._numerics.arrays import Shape, abs2, broadcasts_to, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_floating, replaced
+from jamp._numerics.types import Flag
 from jamp._parameters import Learn, rescale_values
 from jamp._parameters.models import filled
 from jamp._solve import Solution, solve
 from jamp.bilinear._gains import Calibrating, CalibrationState
+from jamp.likelihoods import Likelihood
 from jamp.operators import Diagonal, as_operator
 
-_SPREAD = 0.25  # the first variance of the gains
+_FIRST_GAINS_VAR = 0.25
 
 
 class Calibration(eqx.Module):
-    """The gains with their variances and learned prior, and the whole `Solution` for X."""
+    """The result of `calibrate`: the gains' posterior and prior, and the `Solution` for X."""
 
     gains: Array
     gains_var: Array
-    gains_prior: Any
+    gains_prior: priors.Prior
     solution: Solution
 
     x = property(lambda self: self.solution.x)
@@ -46,7 +48,7 @@ def calibrate(
     prior: Any = None,
     *,
     gains: Any = None,
-    likelihood: Any = None,
+    likelihood: Likelihood | None = None,
     key: Array | None = None,
     **options: Any,
 ) -> Calibration:
@@ -76,11 +78,11 @@ def calibrate(
     unit, law = _in_units(gains, A.output_shape)
     nominal = A if gains is None else Diagonal(jnp.broadcast_to(unit, A.output_shape)) @ A
     solution = solve(nominal, Y, prior, likelihood, Calibrating(law), key=key, **options)
-    is_static = _is_static(solution)
-    if not is_traced(is_static) and is_static:
+    is_one_scene = _shows_one_scene(solution)
+    if not is_traced(is_one_scene) and is_one_scene:
         raise ValueError("the snapshots in Y all show one scene, which the gains alone can explain")
     status = jnp.where(
-        is_static, jnp.maximum(solution.status, int(Status.UNRELIABLE)), solution.status
+        is_one_scene, jnp.maximum(solution.status, int(Status.UNRELIABLE)), solution.status
     )
 
     state = solution.checkpoint.states[CalibrationState.__name__]
@@ -98,19 +100,19 @@ def calibrate(
 
 
 def _in_units(gains: Any, shape: Shape) -> tuple[Array, priors.Prior]:
-    """What the gains are about, and the prior of their ratio to that."""
+    """The gains' typical values, and the prior of their ratio to those."""
     if not isinstance(gains, priors.Prior):
         rough = as_floating(1.0 if gains is None else gains, "gains, unless it is a prior,")
         if not broadcasts_to(rough.shape, shape):
             raise ValueError(f"gains has shape {rough.shape}, but A gives {shape}")
-        return rough, priors.Gaussian(1.0, Learn(_SPREAD))
+        return rough, priors.Gaussian(1.0, Learn(_FIRST_GAINS_VAR))
     size = jax.lax.stop_gradient(gains.typical_size(*gains.specs()))
     unit = jnp.where(size > 0, size, 1)
     return unit, gains.rescaled(1 / unit)
 
 
-def _is_static(solution: Solution) -> Array:
-    """Whether X is one column, up to factors and its own error."""
+def _shows_one_scene(solution: Solution) -> Flag:
+    """Whether X has rank one, up to its own error: then the gains alone can explain it."""
     assert solution.var is not None
     x = jax.lax.stop_gradient(jnp.nan_to_num(solution.x)).reshape(-1, solution.x.shape[-1])
     powers = jnp.linalg.svd(x, compute_uv=False) ** 2

@@ -19,23 +19,26 @@ _CHUNK = 2**14
 
 
 class Entries(eqx.Module):
-    """`values` has the layout of every array that holds a number for each entry. It is 0 wherever
-    it is not `seen`, and so must those arrays be."""
+    """The entries of Y that are stored, and a `mask` of those that are observed.
+
+    Every array with a number for each entry has the layout of `values`, and must be 0 outside the
+    mask, as `values` is.
+    """
 
     values: Array
-    seen: Array
+    mask: Array
     shape: tuple[int, int] = eqx.field(static=True)
 
     @compiled
     def extent(self) -> tuple[Array, Array, Array]:
         """How many rows, columns and entries are observed."""
-        (rows, columns), seen = self.shape, self.seen.astype(jnp.float32)
-        in_rows = self.times(seen, jnp.ones((1, columns), seen.dtype))
-        in_columns = self.transposed_times(seen, jnp.ones((rows, 1), seen.dtype))
+        (rows, columns), mask = self.shape, self.mask.astype(jnp.float32)
+        in_rows = self.times(mask, jnp.ones((1, columns), mask.dtype))
+        in_columns = self.transposed_times(mask, jnp.ones((rows, 1), mask.dtype))
         return (
             jnp.sum(jnp.sign(in_rows)),
             jnp.sum(jnp.sign(in_columns)),
-            jnp.sum(self.seen).astype(seen.dtype),
+            jnp.sum(self.mask).astype(mask.dtype),
         )
 
     @abc.abstractmethod
@@ -51,7 +54,9 @@ class Entries(eqx.Module):
         """left^T @ weights, in the shape of a right factor."""
 
 
-class Grid(Entries):
+class DenseEntries(Entries):
+    """Every entry of Y, as a matrix."""
+
     def product(self, left: Array, right: Array) -> Array:
         return matmul(left, right)
 
@@ -62,8 +67,11 @@ class Grid(Entries):
         return matmul(left.T, weights)
 
 
-class Listed(Entries):
-    """In chunks along a first axis, so that no array grows with both the entries and the rank."""
+class SparseEntries(Entries):
+    """A list of the observed entries, with the row and column of each.
+
+    It comes in chunks along a first axis, so that no array grows with both entries and rank.
+    """
 
     rows: Array
     columns: Array
@@ -75,8 +83,12 @@ class Listed(Entries):
         )
 
     @staticmethod
-    def _gathered(weights: Array, factor: Array, source: Array, target: Array, size: int) -> Array:
-        def add(sums: Array, chunk: Any) -> tuple[Array, None]:
+    def _scatter_add(
+        weights: Array, factor: Array, source: Array, target: Array, size: int
+    ) -> Array:
+        """For each `target`, the sum over its entries of the weight times `factor[source]`."""
+
+        def add(sums: Array, chunk: tuple[Array, Array, Array]) -> tuple[Array, None]:
             weights, source, target = chunk
             return sums.at[target].add(
                 weights[:, None] * factor[source], mode="promise_in_bounds"
@@ -86,10 +98,10 @@ class Listed(Entries):
         return jax.lax.scan(add, start, (weights, source, target))[0]
 
     def times(self, weights: Array, right: Array) -> Array:
-        return self._gathered(weights, right.T, self.columns, self.rows, self.shape[0])
+        return self._scatter_add(weights, right.T, self.columns, self.rows, self.shape[0])
 
     def transposed_times(self, weights: Array, left: Array) -> Array:
-        return self._gathered(weights, left, self.rows, self.columns, self.shape[1]).T
+        return self._scatter_add(weights, left, self.rows, self.columns, self.shape[1]).T
 
 
 def as_entries(Y: Any) -> Entries:
@@ -97,17 +109,17 @@ def as_entries(Y: Any) -> Entries:
     if isinstance(Y, sparse.JAXSparse):
         raise TypeError("Y must be an array or a scipy.sparse matrix, not a sparse array of JAX")
     if scipy.sparse.issparse(Y) and Y.ndim == 2:
-        return _listed(Y)
+        return _from_sparse(Y)
     if np.ma.isMaskedArray(Y):
         Y = np.ma.filled(Y.astype(floating_dtype(Y.dtype)), np.nan)
     values = as_floating(Y, "Y")
     if values.ndim != 2 or not values.size:
         raise ValueError(f"Y must be a matrix, not of shape {values.shape}")
-    seen = ~jnp.isnan(values)
-    return Grid(jnp.where(seen, values, 0), seen, (values.shape[0], values.shape[1]))
+    mask = ~jnp.isnan(values)
+    return DenseEntries(jnp.where(mask, values, 0), mask, (values.shape[0], values.shape[1]))
 
 
-def _listed(Y: Any) -> Listed:
+def _from_sparse(Y: scipy.sparse.sparray | scipy.sparse.spmatrix) -> SparseEntries:
     listed = scipy.sparse.coo_array(Y, dtype=floating_dtype(Y.dtype), copy=True)
     count = listed.nnz
     listed.sum_duplicates()  # which also sorts them by row
@@ -121,6 +133,8 @@ def _listed(Y: Any) -> Listed:
         padded = np.pad(values, (0, -count % width if count else 1))
         return to_device(padded.reshape(-1, width), values.dtype)
 
-    seen = ~np.isnan(listed.data)
+    mask = ~np.isnan(listed.data)
     places = (chunks(v.astype(np.int32)) for v in listed.coords)
-    return Listed(chunks(np.where(seen, listed.data, 0)), chunks(seen), listed.shape, *places)
+    return SparseEntries(
+        chunks(np.where(mask, listed.data, 0)), chunks(mask), listed.shape, *places
+    )

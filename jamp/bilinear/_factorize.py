@@ -1,4 +1,4 @@
-"""`factorize`: its arguments, checked, and its failures, raised."""
+"""`factorize`: it checks the arguments, runs BiG-AMP, and raises or warns if that failed."""
 
 import warnings
 from typing import Any
@@ -12,14 +12,16 @@ from jamp import priors
 from jamp._engine import ConvergenceWarning, SolveError, Status, schedule_length
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_count, as_key, replaced
+from jamp._numerics.types import Scalar
 from jamp._parameters import NON_NEGATIVE
 from jamp._parameters.columns import check_parameter_shapes
 from jamp.bilinear._bigamp import BiGAMP
-from jamp.bilinear._entries import Listed, as_entries
+from jamp.bilinear._entries import SparseEntries, as_entries
 from jamp.bilinear._fit import Settings, fit
-from jamp.bilinear._problem import Task, make_task
+from jamp.bilinear._problem import Request, make_request
 from jamp.bilinear._rank import at_chosen_rank
 from jamp.bilinear._result import Factorization
+from jamp.likelihoods import Likelihood
 from jamp.likelihoods._convert import as_likelihood
 
 DEFAULT_STEPS = 2500
@@ -29,14 +31,14 @@ def factorize(
     Y: Any,
     rank: int | None = None,
     *,
-    left: Any = None,
-    right: Any = None,
-    likelihood: Any = None,
+    left: priors.Prior | None = None,
+    right: priors.Prior | None = None,
+    likelihood: Likelihood | None = None,
     key: Array | None = None,
     solver: BiGAMP | None = None,
     restarts: int = 1,
     steps: int | None = None,
-    tol: Any = 1e-4,
+    tol: float | Scalar = 1e-4,
 ) -> Factorization:
     """Estimate both factors of Y ~ likelihood(left @ right), real or complex.
 
@@ -67,7 +69,7 @@ def factorize(
     for name, prior in (("left", left), ("right", right)):
         if not (prior is None or isinstance(prior, priors.Prior)):
             raise TypeError(f"{name} must be a prior such as priors.Gaussian(), not {prior!r}")
-    task = make_task(as_entries(Y), left, right, as_likelihood(likelihood))
+    request = make_request(as_entries(Y), left, right, as_likelihood(likelihood))
     settings = Settings(
         BiGAMP() if solver is None else solver,
         DEFAULT_STEPS if steps is None else as_count(steps, "steps"),
@@ -75,22 +77,22 @@ def factorize(
         as_count(restarts, "restarts"),
         jax.random.key(0) if key is None else as_key(key),
     )
-    if schedule_length((task, settings)):
+    if schedule_length((request, settings)):
         raise TypeError("factorize takes no PerStep")
     rank = None if rank is None else as_count(rank, "rank")
-    _check_models(task, rank)
-    if not is_traced(task.entries):
-        _check_data(task)
+    _check_models(request, rank)
+    if not is_traced(request.entries):
+        _check_data(request)
     if rank is None:
-        result = at_chosen_rank(task, settings)
+        result = at_chosen_rank(request, settings)
     else:
-        _check_rank(task, rank)
-        result = fit(task, rank, jnp.int32(rank), settings).result
+        _check_rank(request, rank)
+        result = fit(request, rank, jnp.int32(rank), settings).result
 
     if is_traced(result.status):
         return result
     if (status := Status(int(result.status))) is Status.INVALID_INPUT:
-        raise ValueError(f"a parameter is outside its range in {task.entries.values.dtype}")
+        raise ValueError(f"a parameter is outside its range in {request.entries.values.dtype}")
     if status is Status.DIVERGED:
         raise SolveError(result.message)
     if status is Status.MAX_STEPS and steps is None and tol > 0:
@@ -98,47 +100,47 @@ def factorize(
     return replaced(result, rank=int(result.rank))
 
 
-def _check_models(task: Task, rank: int | None) -> None:
-    entries, dtype = task.entries, task.entries.values.dtype
-    task.likelihood.check(entries.values, dtype)
+def _check_models(request: Request, rank: int | None) -> None:
+    entries, dtype = request.entries, request.entries.values.dtype
+    request.likelihood.check(entries.values, dtype)
     check_parameter_shapes(
-        task.likelihood, () if isinstance(entries, Listed) else entries.shape, ()
+        request.likelihood, () if isinstance(entries, SparseEntries) else entries.shape, ()
     )
     for prior, shape in (
-        (task.left, (entries.shape[0], rank or 1)),
-        (task.right, (rank or 1, entries.shape[1])),
+        (request.left, (entries.shape[0], rank or 1)),
+        (request.right, (rank or 1, entries.shape[1])),
     ):
         prior.check(dtype)
         if (
             rank is None
-            and prior is task.right
+            and prior is request.right
             and np.shape(getattr(prior, "var", 0))[-2:-1] > (1,)
         ):
             raise ValueError("right has a variance for each component, so give rank as well")
         check_parameter_shapes(prior, shape, ())
-    if rank is None and task.is_dictionary:
+    if rank is None and request.is_dictionary:
         raise ValueError("with a sparse factor, give rank: the number of atoms in the dictionary")
 
 
-def _check_data(task: Task) -> None:
-    values, seen = task.entries.values, task.entries.seen
-    if not np.any(seen):
+def _check_data(request: Request) -> None:
+    values, mask = request.entries.values, request.entries.mask
+    if not np.any(mask):
         raise ValueError("Y has no observed entry: NaN and masks mark the missing ones")
     if not np.all(np.isfinite(values)):
         raise ValueError(f"Y holds infinity, or numbers too large for {values.dtype}")
-    wrong = task.likelihood.out_of_range(jnp.where(seen, values, jnp.nan))
+    wrong = request.likelihood.out_of_range(jnp.where(mask, values, jnp.nan))
     if not is_traced(wrong) and np.any(wrong):
         raise ValueError(
             f"Y holds {np.real_if_close(np.asarray(values)[np.asarray(wrong)][0]):g}, but "
-            f"{type(task.likelihood).__name__} takes {task.likelihood.expects}"
+            f"{type(request.likelihood).__name__} takes {request.likelihood.expects}"
         )
 
 
-def _check_rank(task: Task, rank: int) -> None:
-    extent, (m, n) = task.entries.extent(), task.entries.shape
+def _check_rank(request: Request, rank: int) -> None:
+    extent, (m, n) = request.entries.extent(), request.entries.shape
     rows, columns, count = (m, n, m * n) if is_traced(extent) else map(int, extent)
-    unknowns = rank * (min(rows, columns) if task.is_dictionary else rows + columns - rank)
-    if unknowns > count or (rank > min(rows, columns) and not task.is_dictionary):
+    unknowns = rank * (min(rows, columns) if request.is_dictionary else rows + columns - rank)
+    if unknowns > count or (rank > min(rows, columns) and not request.is_dictionary):
         raise ValueError(
             f"rank {rank} is too large: {count} observed entries, in {rows} rows and {columns} "
             "columns, cannot determine that many components. Lower rank, or leave it out"

@@ -1,4 +1,4 @@
-"""The solver behind `calibrate`."""
+"""VAMP with an unknown gain on each row of A, which `calibrate` runs."""
 
 from typing import ClassVar, NamedTuple
 
@@ -29,7 +29,7 @@ class CalibrationState(NamedTuple):
 
 
 class _WithGains(Likelihood):
-    """`inner` of the gains times z, where that product counts as Gaussian."""
+    """The likelihood y ~ inner(gains z), with that product approximated as Gaussian."""
 
     inner: Likelihood
     gains: Belief
@@ -39,21 +39,21 @@ class _WithGains(Likelihood):
         return self.inner.has_units
 
     def posterior(self, y: Array, p: Array, var: Array) -> Posterior:
-        product, gain = _times(self.gains, Belief(p, var)), self.gains.mean
+        product, gain = _product(self.gains, Belief(p, var)), self.gains.mean
         _, product_var, s, s_var = self.inner.message(y, *product)
         share = abs2(gain) * var / product.var  # of the product's variance that is due to z
         z_var, s = var * (1 - share + share * product_var / product.var), gain.conj() * s
         return Posterior(p + times(var, s), z_var, s, abs2(gain) * s_var)
 
     def log_evidence(self, y: Array, p: Array, var: Array) -> Array:
-        return self.inner.log_evidence(y, *_times(self.gains, Belief(p, var)))
+        return self.inner.log_evidence(y, *_product(self.gains, Belief(p, var)))
 
     def sample(self, key: Array, z: Array) -> Array:
         return self.inner.sample(key, self.gains.mean * z)
 
 
-def _times(a: Belief, b: Belief) -> Belief:
-    """The moments of a product."""
+def _product(a: Belief, b: Belief) -> Belief:
+    """The mean and variance of a product of independent variables."""
     return Belief(a.mean * b.mean, abs2(a.mean) * b.var + a.var * (abs2(b.mean) + b.var))
 
 
@@ -93,7 +93,7 @@ class Calibrating(Solver[LMMSE, CalibrationState]):
 
         # The slope of the log evidence in each gain and its curvature, summed over the columns.
         p, p_var = vamp.p1, vamp.p1_var
-        product = _times(gains, Belief(p, p_var))
+        product = _product(gains, Belief(p, p_var))
         _, _, s, s_var = problem.g_out(*product)
         s_var = jnp.maximum(s_var, 0)
         slope = p.conj() * s + times(p_var * (abs2(s) - s_var), gains.mean)

@@ -1,50 +1,56 @@
-"""A factorisation in units where the entries of both factors' product are of order one."""
+"""The problem that BiG-AMP is given, scaled so that the product's entries are of order one."""
 
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
+from jaxtyping import Float
 
 from jamp import priors
 from jamp._numerics.arrays import energy, ratio, safe_sqrt, times, total
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import replaced
-from jamp._parameters import Values, rescale_values
+from jamp._numerics.messages import Belief
+from jamp._numerics.types import Flag, LikeZ, RealLikeZ, Scalar
+from jamp._parameters import Parametric, Values, rescale_values
 from jamp._parameters.models import declares_units, filled, is_valid, model_unit, starting_values
 from jamp.bilinear._entries import Entries
-from jamp.layers import Belief
+from jamp.likelihoods import Likelihood
 from jamp.likelihoods._labels import Labelled
+from jamp.priors import Prior
+
+Law = TypeVar("Law", bound=Parametric)
 
 
-class Task(NamedTuple):
-    """As the user posed it, with the defaults filled in."""
+class Request(NamedTuple):
+    """The arguments of `factorize`, in the user's units, with the defaults filled in."""
 
     entries: Entries
-    left: Any
-    right: Any
-    likelihood: Any
-    is_free: bool  # both priors are the default, so any matrix may move between the factors
+    left: Prior
+    right: Prior
+    likelihood: Likelihood
+    has_default_priors: bool  # both are Gaussian, so that the factors may be rotated
     is_dictionary: bool  # one factor is sparse
-    enough: float = 0.0  # an error, over the contrast, at which a run may stop
+    target_error: float = 0.0  # at which a run may stop, over the centred power of the data
 
 
-def _learns_scale(prior: Any) -> bool:
+def _learns_scale(prior: Parametric) -> bool:
     return any(prior.spec(name).units for name in prior.learned)
 
 
-def _is_sparse(prior: Any) -> bool:
-    return (
-        type(prior).inclusion is not priors.Prior.inclusion
-        and getattr(prior, "spike", 0) is not None
-    )
+def _is_sparse(prior: Prior) -> bool:
+    return type(prior).inclusion is not Prior.inclusion and getattr(prior, "spike", 0) is not None
 
 
-def make_task(entries: Entries, left: Any, right: Any, likelihood: Any) -> Task:
-    """Of the factors' two scales, a default prior learns one only if the other prior does not."""
-    is_free = left is None and right is None
+def make_request(
+    entries: Entries, left: Prior | None, right: Prior | None, likelihood: Likelihood
+) -> Request:
+    """Fill in the default priors. Each learns its scale only if the other prior does not."""
+    has_default_priors = left is None and right is None
     if right is None:
         right = priors.Gaussian(var=1.0 if left is not None and _learns_scale(left) else None)
     left = priors.Gaussian(var=1.0 if _learns_scale(right) else None) if left is None else left
@@ -52,117 +58,135 @@ def make_task(entries: Entries, left: Any, right: Any, likelihood: Any) -> Task:
         is_open = likelihood.learned.get(likelihood.level, 0) is None
         if is_open and not is_traced(fixes := likelihood.fixes_scale()) and not fixes:
             likelihood = likelihood.with_values({likelihood.level: np.ones(())})  # the unit of z
-    return Task(entries, left, right, likelihood, is_free, _is_sparse(left) or _is_sparse(right))
+    return Request(
+        entries, left, right, likelihood, has_default_priors, _is_sparse(left) or _is_sparse(right)
+    )
 
 
-def with_default_priors(task: Task) -> Task:
-    return make_task(task.entries, None, None, task.likelihood)
+def with_default_priors(request: Request) -> Request:
+    return make_request(request.entries, None, None, request.likelihood)
 
 
-class Model(eqx.Module):
-    """A prior or a likelihood of a variable that is `whole_unit` times the solver's."""
+class ScaledModel(eqx.Module, Generic[Law]):
+    """A prior or a likelihood, rescaled. The user's variable is `user_unit` times the solver's."""
 
-    law: Any
-    whole_unit: Array
+    law: Law
+    user_unit: Scalar
 
     @classmethod
-    def of(cls, law: Any, unit: Array) -> "Model":
+    def of(cls, law: Law, unit: Scalar) -> "ScaledModel[Law]":
         return cls(law.sanitised().rescaled(1 / unit), unit)
 
     @property
-    def unit(self) -> Array:
-        return model_unit(self.law, self.whole_unit)
+    def unit(self) -> Scalar:
+        """The law's variable over the solver's: 1, unless the law could not be rescaled."""
+        return model_unit(self.law, self.user_unit)
 
     @property
-    def has_scale(self) -> bool:
-        """Whether it learns one."""
+    def learns_scale(self) -> bool:
         return _learns_scale(self.law)
 
     def for_law(self, mean: Array, var: Array) -> Belief:
+        """A belief as the law's methods take it."""
         return Belief(mean, var).scaled(self.unit)
 
-    def start(self, dtype: Any, power: Array, *rest: Array) -> Values:
+    def start(self, dtype: DTypeLike, power: Scalar, *rest: Scalar) -> Values:
+        """EM's first values, for a variable of mean square `power`."""
         return starting_values(self.law, dtype, power * self.unit * self.unit, *rest)
 
-    def at(self, values: Values) -> "Model":
+    def at(self, values: Values) -> Self:
+        """With the learned parameters at `values`."""
         return replaced(self, law=filled(self.law, values))
 
-    def g_in(self, r: Array, r_var: Array) -> Belief:
+    def g_in(self: "ScaledModel[Prior]", r: Array, r_var: Array) -> Belief:
         return Belief(*self.law.posterior(*self.for_law(r, r_var))[:2]).scaled(1 / self.unit)
 
-    def for_user(self, law: Any, values: Values) -> Any:
+    def for_user(self, law: Law, values: Values) -> Law:
         """The user's `law`, with the learned `values` fixed."""
-        return filled(law, rescale_values(self.law, values, self.whole_unit))
+        return filled(law, rescale_values(self.law, values, self.user_unit))
 
 
-class Bilinear(eqx.Module):
+class BilinearProblem(eqx.Module):
     """entries ~ likelihood(left @ right), of which only the `active` components count."""
 
     entries: Entries  # as the likelihood takes them
-    z_proxy: Array  # numbers about as large as the product, with a mean square of 1
-    contrast: Array  # what is left of that without the means of the rows and columns
-    left: Model
-    right: Model
-    likelihood: Model
-    active: Array
-    is_free: bool = eqx.field(static=True)
-    enough: float = eqx.field(static=True)
+    z_proxy: LikeZ  # numbers about as large as the product, with a mean square of 1
+    centred_power: Scalar  # their mean square without the means of the rows and columns
+    left: ScaledModel[Prior]
+    right: ScaledModel[Prior]
+    likelihood: ScaledModel[Likelihood]
+    active: Float[Array, " components"]  # 1 or 0
+    has_default_priors: bool = eqx.field(static=True)
+    target_error: float = eqx.field(static=True)
 
     @property
     def anneals(self) -> bool:
-        """Whether a prior tells one basis of the factors from another."""
+        """Whether runs are annealed: if a prior tells one basis of the factors from another."""
         return not all(isinstance(v.law, priors.Gaussian) for v in (self.left, self.right))
 
     @property
-    def count(self) -> Array:
-        return total(self.entries.seen.astype(self.active.dtype))
+    def count(self) -> Scalar:
+        """The number of observed entries."""
+        return total(self.entries.mask.astype(self.active.dtype))
 
-    def mean(self, values: Array) -> Array:
-        return ratio(total(jnp.where(self.entries.seen, values, 0)), self.count)
+    def mean(self, values: RealLikeZ) -> Scalar:
+        """The mean over the observed entries."""
+        return ratio(total(jnp.where(self.entries.mask, values, 0)), self.count)
 
-    def update_likelihood(self, likelihood: Model, old: Values, p: Array, var: Array) -> Values:
-        arguments = self.entries.values, *likelihood.for_law(p, var), self.entries.seen, tuple(old)
+    def update_likelihood(
+        self, likelihood: ScaledModel[Likelihood], old: Values, p: LikeZ, p_var: RealLikeZ
+    ) -> Values:
+        """EM's new values for the parameters in `old`."""
+        arguments = (
+            self.entries.values,
+            *likelihood.for_law(p, p_var),
+            self.entries.mask,
+            tuple(old),
+        )
         return old and likelihood.law.em_update(*arguments)
 
-    def evidence(self, likelihood: Model, p: Array, var: Array) -> Array:
+    def evidence(self, likelihood: ScaledModel[Likelihood], p: LikeZ, p_var: RealLikeZ) -> Scalar:
+        """The mean log evidence of an entry, given the others."""
         return self.mean(
-            likelihood.law.log_evidence(self.entries.values, *likelihood.for_law(p, var))
+            likelihood.law.log_evidence(self.entries.values, *likelihood.for_law(p, p_var))
         )
 
-    def g_out(self, likelihood: Model, p: Array, var: Array) -> tuple[Array, Array]:
-        """The score and the curvature, which are 0 where nothing is seen."""
-        seen, unit = self.entries.seen, likelihood.unit
-        found = likelihood.law.message(self.entries.values, *likelihood.for_law(p, var))
-        curvature = jnp.where(seen, found.curvature, 0) * unit * unit
+    def g_out(
+        self, likelihood: ScaledModel[Likelihood], p: LikeZ, p_var: RealLikeZ
+    ) -> tuple[LikeZ, RealLikeZ]:
+        """s = g_out(p, p_var) and s_var = -dg_out/dp, which are 0 where nothing is observed."""
+        mask, unit = self.entries.mask, likelihood.unit
+        found = likelihood.law.message(self.entries.values, *likelihood.for_law(p, p_var))
+        curvature = jnp.where(mask, found.curvature, 0) * unit * unit
         # Outliers curve the wrong way, and could outweigh the rest of a row. So all share that.
-        kept = jnp.maximum(curvature, 0)
-        curvature = kept * jnp.maximum(ratio(total(curvature), total(kept)), 0.1)
-        return times(unit, jnp.where(seen, found.score, 0)), curvature
+        positive = jnp.maximum(curvature, 0)
+        curvature = positive * jnp.maximum(ratio(total(curvature), total(positive)), 0.1)
+        return times(unit, jnp.where(mask, found.score, 0)), curvature
 
 
-def _contrast(entries: Entries, values: Array) -> Array:
-    seen, (rows, columns) = entries.seen.astype(values.dtype), entries.shape
+def _centred_power(entries: Entries, values: LikeZ) -> Scalar:
+    mask, (rows, columns) = entries.mask.astype(values.dtype), entries.shape
     down, across = jnp.ones((rows, 1), values.dtype), jnp.ones((1, columns), values.dtype)
-    means = ratio(entries.times(values, across), entries.times(seen, across).real)
-    values -= seen * entries.product(means, across)
-    means = ratio(entries.transposed_times(values, down), entries.transposed_times(seen, down).real)
-    values -= seen * entries.product(down, means)
-    return jax.lax.stop_gradient(ratio(energy(values), total(seen.real)))
+    means = ratio(entries.times(values, across), entries.times(mask, across).real)
+    values -= mask * entries.product(means, across)
+    means = ratio(entries.transposed_times(values, down), entries.transposed_times(mask, down).real)
+    values -= mask * entries.product(down, means)
+    return jax.lax.stop_gradient(ratio(energy(values), total(mask.real)))
 
 
-def normalize(task: Task, active: Array) -> tuple[Bilinear, Array]:
+def normalize(request: Request, active: Array) -> tuple[BilinearProblem, Flag]:
     """The problem, and whether its input was valid. An invalid one becomes harmless."""
-    entries, left, right, likelihood = task[:4]
-    values, seen = entries.values, entries.seen
-    valid = jnp.all(jnp.isfinite(values)) & jnp.any(seen) & is_valid(left) & is_valid(right)
+    entries, left, right, likelihood = request[:4]
+    values, mask = entries.values, entries.mask
+    valid = jnp.all(jnp.isfinite(values)) & jnp.any(mask) & is_valid(left) & is_valid(right)
     valid &= is_valid(likelihood) & ~jnp.any(
-        likelihood.out_of_range(jnp.where(seen, values, jnp.nan))
+        likelihood.out_of_range(jnp.where(mask, values, jnp.nan))
     )
     values = jnp.where(valid, values, 0)
-    z_proxy = jnp.where(seen, likelihood.sanitised().z_proxy(values), 0)
+    z_proxy = jnp.where(mask, likelihood.sanitised().z_proxy(values), 0)
     largest = jnp.max(jnp.abs(z_proxy))
     size = largest * safe_sqrt(
-        ratio(energy(ratio(z_proxy, largest)), jnp.sum(seen, dtype=largest.dtype))
+        ratio(energy(ratio(z_proxy, largest)), jnp.sum(mask, dtype=largest.dtype))
     )
     size = jax.lax.stop_gradient(size)
     z_proxy = ratio(z_proxy, size)
@@ -177,13 +201,17 @@ def normalize(task: Task, active: Array) -> tuple[Bilinear, Array]:
     unit = jnp.where(sizes[0] > 0, sizes[0], ratio(size, sizes[1], 1.0))
     if likelihood.y_has_units and declares_units(likelihood):
         values = times(1 / size, values)
-    models = Model.of(left, unit), Model.of(right, size / unit), Model.of(likelihood, size)
-    return Bilinear(
+    models = (
+        ScaledModel.of(left, unit),
+        ScaledModel.of(right, size / unit),
+        ScaledModel.of(likelihood, size),
+    )
+    return BilinearProblem(
         replaced(entries, values=values),
         z_proxy,
-        _contrast(entries, z_proxy),
+        _centred_power(entries, z_proxy),
         *models,
         active.astype(size.dtype),
-        task.is_free,
-        task.enough,
+        request.has_default_priors,
+        request.target_error,
     ), valid

@@ -1,6 +1,6 @@
-"""The rank that the data show."""
+"""Rank selection for `factorize`."""
 
-from typing import Any
+from typing import TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,29 +9,33 @@ from jax import Array
 from jamp._engine import Status
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import replaced
+from jamp._numerics.types import Count, Flag, Scalar
 from jamp.bilinear._fit import Fit, Settings, fit
-from jamp.bilinear._problem import Task, with_default_priors
+from jamp.bilinear._problem import Request, with_default_priors
 from jamp.bilinear._result import Factorization
 
+Number = TypeVar("Number", float, Array)
+
 _FIRST_SIZE = 24
-_GAP = 3.0
-_ENOUGH = 1e-6  # without noise, spare components make the last decades slow
-_LOUD = 0.05
-_EXACT = 1e-8
-_BARELY, _SAFELY, _TO_PREDICT = 1.15, 1.5, 3.0  # entries for each degree of freedom
+_GAP = 3.0  # a ratio of neighbouring singular values
+_TARGET_ERROR = 1e-6  # without noise, spare components make the last decades slow
+_MAX_LEVERAGE = 0.05
+_NO_ERROR = 1e-8
+# Entries for each degree of freedom: to determine a fit barely, safely, and so that it predicts.
+_BARELY, _SAFELY, _TO_PREDICT = 1.15, 1.5, 3.0
 
 
-def most_rank(rows: Any, columns: Any, count: Any) -> Any:
-    """The rank r at which r (rows + columns - r) numbers are as many as `count`."""
+def _max_rank(rows: Number, columns: Number, count: Number) -> Number:
+    """The rank r at which the degrees of freedom, r (rows + columns - r), equal `count`."""
     half = (rows + columns) / 2
     return count / (half + abs(half**2 - count) ** 0.5)
 
 
-def _as_rank(value: Any, size: int) -> Array:
+def _as_rank(value: Array, size: int) -> Count:
     return jnp.clip(jnp.asarray(value).astype(jnp.int32), 1, size)
 
 
-def _strong(strengths: Array) -> tuple[Array, Array]:
+def _above_noise(strengths: Array) -> tuple[Count, Flag]:
     """How many components stand above the noise, and whether a clear gap follows them."""
     count, padded = jnp.sum(strengths > 1, dtype=jnp.int32), jnp.pad(strengths, 1, "edge")
     return count, (padded[count] > _GAP * padded[count + 1]) | (count == 0)
@@ -43,51 +47,53 @@ def _leverage(found: Factorization) -> float:
     return max(float(np.max(np.sum(np.abs(basis) ** 2, axis=1))) for basis in bases)
 
 
-def _wide_fit(
-    task: Task, settings: Settings, extent: tuple[Array, ...], is_known: bool
-) -> tuple[Fit, Array]:
-    """With components to spare, if the data can determine that many; and the rank that they could
-    determine, if a trace has capped the size."""
-    (rows, columns, count), (m, n) = extent, task.entries.shape
-    safe, most = (most_rank(rows, columns, count / v) for v in (_SAFELY, _BARELY))
-    if not is_known:
-        size = min(_FIRST_SIZE, max(int(most_rank(m, n, m * n / _SAFELY)), 1))
-        return fit(task, size, _as_rank(safe, size), settings), safe
+def _oversized_fit(
+    request: Request, settings: Settings, extent: tuple[Array, ...], is_concrete: bool
+) -> tuple[Fit, Scalar]:
+    """A fit with components to spare, if the data can determine that many; and the rank that they
+    could determine, if tracing has capped the size."""
+    (rows, columns, count), (m, n) = extent, request.entries.shape
+    safe, most = (_max_rank(rows, columns, count / v) for v in (_SAFELY, _BARELY))
+    if not is_concrete:
+        size = min(_FIRST_SIZE, max(int(_max_rank(m, n, m * n / _SAFELY)), 1))
+        return fit(request, size, _as_rank(safe, size), settings), safe
     size = max(min(_FIRST_SIZE, int(safe)), 1)
-    wide = fit(task, size, jnp.int32(size), settings)
-    while size < int(most) and np.asarray(wide.strengths)[-1] > 1:
+    oversized = fit(request, size, jnp.int32(size), settings)
+    while size < int(most) and np.asarray(oversized.strengths)[-1] > 1:
         size = min(2 * size, int(safe) if size < int(safe) else int(most))
-        wider = fit(task, size, jnp.int32(size), settings)
-        if int(wider.result.status) >= Status.DIVERGED:
+        larger = fit(request, size, jnp.int32(size), settings)
+        if int(larger.result.status) >= Status.DIVERGED:
             break
-        wide = wider
-    return wide, jnp.zeros(())
+        oversized = larger
+    return oversized, jnp.zeros(())
 
 
-def at_chosen_rank(task: Task, settings: Settings) -> Factorization:
+def at_chosen_rank(request: Request, settings: Settings) -> Factorization:
     """Fit more components than needed, cut at a gap in their sizes, and fit again.
 
     With no gap, it keeps those above the noise or as many as still predict well, whichever is more.
     Inside a trace, sizes follow from the shape alone, and are at most `_FIRST_SIZE`.
     """
-    plain, is_known = with_default_priors(task), not is_traced((task, settings))
-    rows, columns, count = extent = task.entries.extent()
-    wide, room = _wide_fit(plain._replace(enough=_ENOUGH), settings, extent, is_known)
-    size = len(wide.strengths)
-    strong, has_gap = _strong(wide.strengths)
-    useful = _as_rank(most_rank(rows, columns, count / _TO_PREDICT), size)
+    plain, is_concrete = with_default_priors(request), not is_traced((request, settings))
+    rows, columns, count = extent = request.entries.extent()
+    oversized, possible_rank = _oversized_fit(
+        plain._replace(target_error=_TARGET_ERROR), settings, extent, is_concrete
+    )
+    size = len(oversized.strengths)
+    strong, has_gap = _above_noise(oversized.strengths)
+    useful = _as_rank(_max_rank(rows, columns, count / _TO_PREDICT), size)
     rank = _as_rank(jnp.where(has_gap, strong, jnp.maximum(strong, useful)), size)
 
-    is_capped = (strong == size) & (room >= size + 1)
-    size = int(rank) if is_known else size
-    best = fit(plain, size, rank, settings, wide.ends)
+    is_capped = (strong == size) & (possible_rank >= size + 1)
+    size = int(rank) if is_concrete else size
+    best = fit(plain, size, rank, settings, oversized.warm_start)
     # A loud row or column can have taken a component for itself, which a smaller fit shows.
-    while is_known and has_gap and size > 1 and _leverage(best.result) > _LOUD:
+    while is_concrete and has_gap and size > 1 and _leverage(best.result) > _MAX_LEVERAGE:
         smaller = fit(plain, size - 1, jnp.int32(size - 1), settings)
-        is_as_good = smaller.error < jnp.maximum(1.05 * best.error, _EXACT)
+        is_as_good = smaller.error < jnp.maximum(1.05 * best.error, _NO_ERROR)
         if not (smaller.result.converged and is_as_good):
             break
         best, size, rank = smaller, size - 1, rank - 1
-    found = (best if task.is_free else fit(task, size, rank, settings)).result
+    found = (best if request.has_default_priors else fit(request, size, rank, settings)).result
     status = jnp.where(is_capped, jnp.maximum(found.status, int(Status.UNRELIABLE)), found.status)
-    return replaced(found, status=status).failed_if(wide.result.status)
+    return replaced(found, status=status).failed_if(oversized.result.status)

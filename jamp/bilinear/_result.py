@@ -6,11 +6,15 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float, Inexact
 
 from jamp._engine import Status
 from jamp._numerics.arrays import abs2, matmul
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import as_numbers, replaced
+from jamp._numerics.types import Count, Flag
+from jamp.likelihoods import Likelihood
+from jamp.priors import Prior
 
 _MESSAGES = {
     Status.CONVERGED: Status.CONVERGED.message,
@@ -33,21 +37,24 @@ _MESSAGES = {
 
 
 class Factorization(eqx.Module):
-    """Y is about `left @ right`. The factors are posterior means; NaN if the run failed."""
+    """The result of `factorize`: Y is about `left @ right`.
 
-    left: Array
-    right: Array
-    left_var: Array
-    right_var: Array
-    rank: Any
+    The factors are posterior means; NaN if the run failed.
+    """
+
+    left: Inexact[Array, "rows rank"]
+    right: Inexact[Array, "rank columns"]
+    left_var: Float[Array, "rows rank"]
+    right_var: Float[Array, "rank columns"]
+    rank: int | Count
     """An integer. Under `jit` it is an array, and the components beyond it are zero."""
-    left_prior: Any
+    left_prior: Prior
     """With learned parameters now fixed; so are the next two."""
-    right_prior: Any
-    likelihood: Any
-    status: Array
-    steps: Array
-    history: Array
+    right_prior: Prior
+    likelihood: Likelihood
+    status: Count
+    steps: Count
+    history: Float[Array, " steps"]
     """The distance from a fixed point at each step."""
 
     @property
@@ -58,8 +65,8 @@ class Factorization(eqx.Module):
     @property
     def product_var(self) -> Array:
         """The posterior variance of each of its entries."""
-        spread = matmul(abs2(self.left), self.right_var)
-        return spread + matmul(self.left_var, abs2(self.right) + self.right_var)
+        from_right = matmul(abs2(self.left), self.right_var)
+        return from_right + matmul(self.left_var, abs2(self.right) + self.right_var)
 
     def at(self, rows: Any, columns: Any) -> Array:
         """`product[rows, columns]` for integer indices, without forming the rest."""
@@ -72,7 +79,7 @@ class Factorization(eqx.Module):
                 raise IndexError(f"{name} must be under {size}")
         return jnp.sum(self.left[rows] * self.right.T[columns], axis=-1)
 
-    def failed_if(self, status: Array) -> "Factorization":
+    def failed_if(self, status: Count) -> "Factorization":
         """With that status and NaN factors, if it is a failure."""
         failed = status >= int(Status.DIVERGED)
         names = ("left", "right", "left_var", "right_var")
@@ -80,7 +87,7 @@ class Factorization(eqx.Module):
         return replaced(self, status=jnp.where(failed, status, self.status), **blanked)
 
     @property
-    def converged(self) -> Array:
+    def converged(self) -> Flag:
         return self.status == int(Status.CONVERGED)
 
     @property

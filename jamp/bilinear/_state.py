@@ -1,4 +1,4 @@
-"""What BiG-AMP carries from step to step."""
+"""The state of BiG-AMP."""
 
 from typing import NamedTuple
 
@@ -12,13 +12,13 @@ ALIGN_EVERY = 10  # steps
 
 
 class Factor(NamedTuple):
-    """Its prior sees r = factor + N(0, r_var), and gives `mean` and `var`."""
+    """The state of one factor. `mean` and `var` are g_in of r = factor + N(0, r_var)."""
 
     mean: Inexact[Array, "rows columns"]
     var: Float[Array, "rows columns"]
     mean_bar: Inexact[Array, "rows columns"]  # the mean, damped as s is
     r_var: Float[Array, "rows columns"]
-    learned: Values
+    learned: Values  # of its prior
 
 
 class BiGAMPState(NamedTuple):
@@ -27,8 +27,8 @@ class BiGAMPState(NamedTuple):
     left: Factor
     right: Factor
     z: LikeZ  # the product of the means
-    s: LikeZ  # the likelihood's score
-    s_var: RealLikeZ  # and its curvature
+    s: LikeZ  # g_out
+    s_var: RealLikeZ  # -dg_out/dp
     learned: Values  # of the likelihood
     error: Scalar  # the mean of p_var
     aligned_error: Scalar  # that, when the factors were last aligned

@@ -1,119 +1,135 @@
-"""The likelihood's half of a step: what its score says about z, on true measurements."""
+"""The output step of state evolution: the moments of g_out, over the true law of y and p."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jaxtyping import Float
 
 from jamp._numerics.arrays import abs2, ratio, safe_sqrt, times
+from jamp._numerics.types import Scalar
 from jamp._parameters import Values
-from jamp.evolution._moments import Guess
-from jamp.evolution._output_rules import Cases, Cavity, additive_rule, output_rule
+from jamp.evolution._moments import ErrorMoments
+from jamp.evolution._output_rules import Cavity, OutputNodes, additive_rule, output_rule
+from jamp.likelihoods import Likelihood
 from jamp.likelihoods._base import SPECTRAL_OVERLAP
 
 _LEAST_CURVATURE = 1e-10  # times the inverse variance of z
 
 
-class Scores(NamedTuple):
-    """Means over the measurements, of a score s that is gain * curvature * z and more."""
+class OutputMoments(NamedTuple):
+    """Means over the measurements, of s = g_out(y, p, p_var)."""
 
-    gain: Array
-    power: Array  # of s
-    curvature: Array
-    kept: Array  # the fraction of the variance of z that y leaves
-    entropy: Array  # of y, given p
-
-
-class _Rule(NamedTuple):
-    cases: Cases
-    p: Array
-    var: Array
-    z: Cavity
+    gain: Scalar  # E[ds/dz] / s_var, which is 1 under the true likelihood
+    s_power: Scalar  # E|s|^2
+    s_var: Scalar  # -E[ds/dp]
+    beta: Scalar  # z_var / p_var, the divergence of the posterior mean of z
+    entropy: Scalar  # of y, given p
 
 
-class Channel(eqx.Module):
-    """The true likelihood. The rows of A come in equal groups, of relative energies `rows`."""
+class _Quadrature(NamedTuple):
+    nodes: OutputNodes
+    p: Array  # the solver's, at each node
+    p_var: Scalar
+    cavity: Cavity  # the true law of z there
 
-    truth: Any
-    rows: Array
-    offset: Array  # of z, from the mean of A
-    marks: Array | None  # see `additive_rule`
-    dtype: Any = eqx.field(static=True)
+
+class OutputChannel(eqx.Module):
+    """The true likelihood, and what of A shapes the law of each z."""
+
+    truth: Likelihood
+    row_energies: Float[Array, " groups"]  # relative ones, for equal groups of the rows of A
+    offset: Scalar  # of z, from the mean of A
+    noise_quantiles: Array | None  # of y - z, if that is additive and not white
+    dtype: np.dtype = eqx.field(static=True)
     is_additive: bool = eqx.field(static=True)  # and the solver's likelihood too
-    folded: bool = eqx.field(static=True)
+    is_symmetric: bool = eqx.field(static=True)  # so that only |y - z| matters to either
 
     @property
     def is_white(self) -> bool:
-        return self.is_additive and self.marks is None
+        """Whether the true noise and the solver's are both Gaussian."""
+        return self.is_additive and self.noise_quantiles is None
 
-    def _rule(self, guess: Guess, row: Array) -> _Rule:
-        error, bias, power, var = guess.in_units(row)
-        offset, size = self.offset * jnp.sqrt(row), safe_sqrt(power)
+    def _quadrature(self, p: ErrorMoments, row: Scalar) -> _Quadrature:
+        """Over y and p, for rows of relative energy `row`."""
+        error, bias, power, p_var = p.in_units(row)
+        offset, p_size = self.offset * jnp.sqrt(row), safe_sqrt(power)
         if self.is_additive:
-            cases = additive_rule(self.truth, error, self.dtype, self.folded, self.marks)
-            return _Rule(cases, cases.t, var, Cavity(0 * offset, size, error, self.dtype))
-        explained = ratio(bias, size)
-        rest = jnp.maximum(error - explained**2, 1e-6 * error)
-        z = Cavity(offset, size + explained, rest, self.dtype)
-        cases = output_rule(self.truth, z)
-        return _Rule(cases, z._replace(slope=size).mean(cases.t), var, z)
+            nodes = additive_rule(
+                self.truth, error, self.dtype, self.is_symmetric, self.noise_quantiles
+            )
+            return _Quadrature(nodes, nodes.t, p_var, Cavity(0 * offset, p_size, error, self.dtype))
+        # Under a wrong model, a part of z - p lies along p.
+        along_p = ratio(bias, p_size)
+        rest = jnp.maximum(error - along_p**2, 1e-6 * error)
+        cavity = Cavity(offset, p_size + along_p, rest, self.dtype)
+        nodes = output_rule(self.truth, cavity)
+        return _Quadrature(nodes, cavity._replace(slope=p_size).mean(nodes.t), p_var, cavity)
 
-    def observe(self, likelihood: Any, guess: Guess) -> Scores:
-        """A `likelihood` of None is the true one."""
+    def g_out(self, likelihood: Likelihood | None, moments: ErrorMoments) -> OutputMoments:
+        """The moments of s, from those of p. A `likelihood` of None is the true one."""
 
-        def one(row: Array) -> Scores:
-            (y, t, mass, log_evidence), p, var, z = self._rule(guess, row)
-            found = (self.truth if likelihood is None else likelihood).message(y, p, var)
+        def of_rows(row: Scalar) -> tuple[Scalar, ...]:
+            (y, t, mass, log_evidence), p, p_var, cavity = self._quadrature(moments, row)
+            model = self.truth if likelihood is None else likelihood
+            _, z_var, s, curvature = model.message(y, p, p_var)
 
-            def mean(values: Array) -> Array:
+            def mean(values: Array) -> Scalar:
                 return jnp.sum(mass * jnp.where(mass > 0, values, 0))
 
-            power, entropy = mean(abs2(found.score)), -mean(log_evidence)
-            curvature = power if likelihood is None else mean(found.curvature)
-            pull = curvature  # the mean slope of the score in z
+            s_power, entropy = mean(abs2(s)), -mean(log_evidence)
+            s_var = s_power if likelihood is None else mean(curvature)
+            ds_dz = s_var
             if not (likelihood is None or self.is_additive):
-                best = self.truth.posterior(y, z.mean(t), z.var)
+                true_score = self.truth.posterior(y, cavity.mean(t), cavity.var).score
                 # Stein's lemma in z, or in p: that leaves a small error in the gain exact.
-                by_z = mean((found.score * best.score.conj()).real)
-                by_p = curvature * safe_sqrt(row * guess.power)
-                by_p += mean((found.score * t.conj()).real)
-                pull = jnp.where(z.slope**2 > z.var, ratio(by_p, z.slope), by_z)
-            return Scores(row * pull, row * power, row * curvature, mean(found.var) / var, entropy)
+                by_z = mean((s * true_score.conj()).real)
+                by_p = s_var * safe_sqrt(row * moments.power) + mean((s * t.conj()).real)
+                ds_dz = jnp.where(cavity.slope**2 > cavity.var, ratio(by_p, cavity.slope), by_z)
+            return row * ds_dz, row * s_power, row * s_var, mean(z_var) / p_var, entropy
 
-        pull, power, curvature, kept, entropy = map(jnp.mean, jax.vmap(one)(self.rows))
-        least = _LEAST_CURVATURE / (guess.var + guess.power)
-        curvature, power = jnp.maximum(curvature, least), jnp.maximum(power, least)
-        gain = jnp.ones_like(pull) if likelihood is None else pull / curvature
-        return Scores(jnp.where(jnp.abs(gain) > 1e-6, gain, 1e-6), power, curvature, kept, entropy)
+        ds_dz, s_power, s_var, beta, entropy = map(jnp.mean, jax.vmap(of_rows)(self.row_energies))
+        least = _LEAST_CURVATURE / (moments.var + moments.power)
+        s_var, s_power = jnp.maximum(s_var, least), jnp.maximum(s_power, least)
+        gain = jnp.ones_like(ds_dz) if likelihood is None else ds_dz / s_var
+        gain = jnp.where(jnp.abs(gain) > 1e-6, gain, 1e-6)
+        return OutputMoments(gain, s_power, s_var, beta, entropy)
 
-    def refit(self, likelihood: Any, guess: Guess, names: tuple[str, ...]) -> Values:
-        """The solver's own EM update, with each case counted by its probability."""
+    def em_update(
+        self, likelihood: Likelihood, moments: ErrorMoments, names: tuple[str, ...]
+    ) -> Values:
+        """The solver's own EM update, with each node weighted by its probability.
 
-        def one(row: Array) -> tuple[Array, ...]:
-            cases, p, var, _ = self._rule(guess, row)
-            return cases.y, p, jnp.full_like(cases.mass, var), cases.mass * cases.mass.size
+        It cannot share the nodes of `g_out`: EM sees p at the end of the step, after the LMMSE
+        estimator has renewed it and a held scale has changed it.
+        """
 
-        y, p, var, counts = map(jnp.ravel, jax.vmap(one)(self.rows))
-        return likelihood.em_update(y.astype(p.dtype), p, var, counts, names)
+        def of_rows(row: Scalar) -> tuple[Array, ...]:
+            nodes, p, p_var, _ = self._quadrature(moments, row)
+            return nodes.y, p, jnp.full_like(nodes.mass, p_var), nodes.mass * nodes.mass.size
 
-    def spectral_overlap(self, power: Array, ratio: Array) -> Array:
-        """The share of x's energy that a solver's spectral start holds, at `ratio` M / N.
+        y, p, p_var, weights = map(jnp.ravel, jax.vmap(of_rows)(self.row_energies))
+        return likelihood.em_update(y.astype(p.dtype), p, p_var, weights, names)
+
+    def spectral_overlap(self, z_power: Scalar, ratio: Scalar) -> Scalar:
+        """The squared overlap of a solver's spectral start with x, at `ratio` M / N.
 
         Luo, Alghamdi and Lu, Optimal spectral initialization for signal recovery, 2019.
         """
-        cases, p, var, _ = self._rule(Guess.calibrated(power, power), jnp.ones_like(power))
-        sizes = (self.truth.posterior(cases.y, p, var).var / var)[None]
-        shares = jnp.linspace(SPECTRAL_OVERLAP, 0, 31, dtype=power.dtype)
-        evidence = (
-            cases.mass[None] * (sizes - 1) ** 2 / (1 + sizes * (shares / (1 - shares))[:, None])
-        )
-        return jnp.interp(1 / ratio, jnp.sum(evidence, axis=1), shares)
+        uninformed = ErrorMoments.bayes_optimal(z_power, z_power)
+        nodes, p, p_var, _ = self._quadrature(uninformed, jnp.ones_like(z_power))
+        betas = (self.truth.posterior(nodes.y, p, p_var).var / p_var)[None]
+        overlaps = jnp.linspace(SPECTRAL_OVERLAP, 0, 31, dtype=z_power.dtype)
+        odds = (overlaps / (1 - overlaps))[:, None]
+        inverse_ratios = jnp.sum(nodes.mass[None] * (betas - 1) ** 2 / (1 + betas * odds), axis=1)
+        return jnp.interp(1 / ratio, inverse_ratios, overlaps)
 
-    def measured_power(self, likelihood: Any, power: Array) -> Array:
-        """What a solver takes for the size of z, from y alone."""
+    def measured_power(self, likelihood: Likelihood, z_power: Scalar) -> Scalar:
+        """The power of z that a solver with this `likelihood` estimates from y alone."""
         z = jax.random.normal(jax.random.key(0), (2**12,), self.dtype)
-        z = self.offset.astype(z.dtype) + times(jnp.sqrt(power / jnp.mean(abs2(z))), z)
+        z = self.offset.astype(z.dtype) + times(jnp.sqrt(z_power / jnp.mean(abs2(z))), z)
         z_proxy = likelihood.z_proxy(self.truth.sample(jax.random.key(1), z).astype(z.dtype))
         return jnp.mean(abs2(z_proxy - jnp.where(self.offset != 0, jnp.mean(z_proxy), 0)))

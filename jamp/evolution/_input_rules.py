@@ -1,35 +1,46 @@
-"""Quadrature over r = x + N(0, level), for x from a prior or from an additive noise law."""
+"""Quadrature rules over r = x + N(0, noise), for x from a prior or from an additive noise law."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
+from jaxtyping import Float, Inexact
 
 from jamp import denoisers, priors
 from jamp._numerics.arrays import abs2, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.quadrature import REACH, bell_edges, panel_rule
+from jamp._numerics.types import Scalar
 from jamp.priors._mixture import Mixture
 
 PILOT_SIZE = 1024
+"""How many draws show where a law of unknown form has its mass."""
 
-_FINE = 0.5  # a sparse prior changes its mind within a quarter of a deviation
+_PANEL = 0.5  # a width in deviations; a sparse prior's g_in switches within a quarter of one
 _ANGLES = 32
-_LADDER = 1.7 ** np.arange(2, 16)  # into tails, in deviations
+_TAIL_EDGES = 1.7 ** np.arange(2, 16)  # in deviations
 _GRID = np.arange(-14, 15) * 0.4
 _DISC = (_GRID[:, None] + 1j * _GRID)[np.hypot(_GRID[:, None], _GRID) < 5.7] / math.sqrt(2)
 
 
-class Nodes(NamedTuple):
-    r: Array
-    mass: Array  # sums to 1
-    log_evidence: Array
+class Law(Protocol):
+    def log_evidence(self, r: Array, var: Array) -> Array:
+        """The log density of r = x + N(0, var)."""
 
 
-def is_symmetric(model: Any, is_complex: bool) -> bool:
+class InputNodes(NamedTuple):
+    """A rule: E f(r) = sum(mass * f(r))."""
+
+    r: Inexact[Array, " nodes"]
+    mass: Float[Array, " nodes"]
+    log_evidence: Float[Array, " nodes"]
+
+
+def is_symmetric(model: denoisers.Denoiser | Array, is_complex: bool) -> bool:
     """Whether a sign, or a phase, is known to make no difference to a law or a denoiser."""
     if isinstance(model, Mixture):
         name = "means" if "means" in model.specs() else "mean"
@@ -41,87 +52,102 @@ def is_symmetric(model: Any, is_complex: bool) -> bool:
     return isinstance(model, always) or (is_complex and isinstance(model, priors.LogDensity))
 
 
-def needs_pilot(law: Any) -> bool:
+def needs_pilot(law: priors.Prior) -> bool:
+    """Whether r is not a mixture of known Gaussians, so that draws must show where it has mass."""
     return not isinstance(law, Mixture | priors.Discrete)
 
 
-def pilot_marks(draws: Array, folded: bool) -> Array:
-    """Evenly spaced quantiles of some draws, which show a rule where an unknown law has mass."""
-    places = jnp.abs(draws) if folded or jnp.iscomplexobj(draws) else draws
+def pilot_quantiles(draws: Array, symmetric: bool) -> Array:
+    """Evenly spaced quantiles of the draws; of their sizes, if they are complex or `symmetric`."""
+    places = jnp.abs(draws) if symmetric or jnp.iscomplexobj(draws) else draws
     return jax.lax.stop_gradient(jnp.sort(places)[np.linspace(0, len(draws) - 1, 25).astype(int)])
 
 
 def input_rule(
-    law: Any, level: Array, dtype: Any, folded: bool, marks: Array | None, kinks: Array
-) -> Nodes:
-    """`folded` says that only |r| matters. `kinks` are further sizes of r to put an edge at."""
+    law: Law,
+    noise: Scalar,
+    dtype: DTypeLike,
+    symmetric: bool,
+    quantiles: Array | None,
+    kinks: Array,
+) -> InputNodes:
+    """Gauss-Legendre panels over r, fine enough for each scale of its law.
+
+    `symmetric` says that only |r| matters. `quantiles` are those of a law that `needs_pilot`.
+    `kinks` are the sizes of r at which the integrand bends, and each gets the edge of a panel.
+    """
     is_complex = jnp.issubdtype(dtype, jnp.complexfloating)
     share = 0.5 if is_complex else 1.0
     if isinstance(law, priors.Discrete) and is_complex:
-        return _around_atoms(law, level, dtype)
-    if marks is not None:
-        edges = _edges_of_any_law(marks, jnp.sqrt(share * level))
+        return _around_atoms(law, noise, dtype)
+    if quantiles is not None:
+        edges = _edges_from_quantiles(quantiles, jnp.sqrt(share * noise))
     else:
-        centres, vars = _bells(law, dtype)
-        deviations = jnp.sqrt(share * (vars + level))
-        if is_complex and not folded:
+        centres, vars = _components(law, dtype)
+        deviations = jnp.sqrt(share * (vars + noise))
+        if is_complex and not symmetric:
             (re, a), (im, b) = (
-                panel_rule(bell_edges(part, deviations, 1.5 * _FINE))
+                panel_rule(bell_edges(part, deviations, 1.5 * _PANEL))
                 for part in (centres.real, centres.imag)
             )
             r = jax.lax.complex(*jnp.meshgrid(re, im, indexing="ij"))
-            return _weighed(law, r.ravel(), jnp.outer(a, b).ravel(), level)
-        edges = bell_edges(centres.real, deviations, _FINE, outward=folded)
+            return _nodes(law, r.ravel(), jnp.outer(a, b).ravel(), noise)
+        edges = bell_edges(centres.real, deviations, _PANEL, outward=symmetric)
 
-    if not (folded or is_complex):
-        return _weighed(law, *panel_rule(edges, kinks, -kinks), level)
+    if not (symmetric or is_complex):
+        return _nodes(law, *panel_rule(edges, kinks, -kinks), noise)
     sizes, weights = panel_rule(jnp.maximum(edges, 0), kinks)
     if not is_complex:
-        return _weighed(law, sizes, weights, level)
-    angles = 1 if folded else _ANGLES
-    turns = jnp.asarray(np.exp(2j * np.pi * np.arange(angles) / angles), dtype)
-    r = jnp.outer(turns, sizes.astype(dtype)).ravel()
-    return _weighed(law, r, jnp.tile(weights * sizes, angles), level)
+        return _nodes(law, sizes, weights, noise)
+    angles = 1 if symmetric else _ANGLES
+    phases = jnp.asarray(np.exp(2j * np.pi * np.arange(angles) / angles), dtype)
+    r = jnp.outer(phases, sizes.astype(dtype)).ravel()
+    return _nodes(law, r, jnp.tile(weights * sizes, angles), noise)
 
 
-def normalised(weights: Array, log_evidence: Array, parts: int = 1) -> tuple[Array, Array]:
-    """The probability of each node, by one of its `parts`; and the log evidence where it counts."""
+def probabilities(weights: Array, log_evidence: Array, parts: int = 1) -> tuple[Array, Array]:
+    """weights * evidence, scaled to sum to 1; and the log evidence, with 0 where that underflows.
+
+    A node that repeats one value in several independent `parts` gets the probability of one.
+    """
     mass = weights * jnp.exp((log_evidence - jax.lax.stop_gradient(jnp.max(log_evidence))) / parts)
     return mass / jnp.sum(mass), jnp.where(mass > 0, log_evidence, 0)
 
 
-def _weighed(law: Any, r: Array, weights: Array, level: Array) -> Nodes:
-    return Nodes(r, *normalised(weights, law.log_evidence(r, level)))
+def _nodes(law: Law, r: Array, weights: Array, noise: Scalar) -> InputNodes:
+    return InputNodes(r, *probabilities(weights, law.log_evidence(r, noise)))
 
 
-def _bells(law: Any, dtype: Any) -> tuple[Array, Array]:
+def _components(law: Law, dtype: DTypeLike) -> tuple[Array, Array]:
+    """The means and variances of the Gaussians or atoms that a law mixes."""
     if isinstance(law, Mixture):
         return law.parts(dtype)[1:]
+    assert isinstance(law, priors.Discrete)
     values = law.value("values", dtype)
     return values, jnp.zeros_like(values.real)
 
 
-def _edges_of_any_law(marks: Array, deviation: Array) -> Array:
-    """The marks, bells of the noise where the law may have a spike or an end, and its tails."""
-    middle, zero = marks[len(marks) // 2], jnp.zeros_like(marks[:1])
-    spread = jnp.hypot((marks[-1] - marks[0]) / REACH, deviation)
-    ladder = spread * jnp.asarray(_LADDER, marks.dtype)
+def _edges_from_quantiles(quantiles: Array, deviation: Scalar) -> Array:
+    """The quantiles, panels as fine as the noise where a spike or an end may be, and the tails."""
+    middle, zero = quantiles[len(quantiles) // 2], jnp.zeros_like(quantiles[:1])
+    width = jnp.hypot((quantiles[-1] - quantiles[0]) / REACH, deviation)
+    tails = width * jnp.asarray(_TAIL_EDGES, quantiles.dtype)
     return jnp.concatenate(
         [
-            marks,
-            bell_edges(zero, deviation, _FINE),
-            bell_edges(marks[::4], deviation, 3 * _FINE),
-            bell_edges(middle, spread, _FINE),
-            middle + ladder,
-            middle - ladder,
+            quantiles,
+            bell_edges(zero, deviation, _PANEL),
+            bell_edges(quantiles[::4], deviation, 3 * _PANEL),
+            bell_edges(middle, width, _PANEL),
+            middle + tails,
+            middle - tails,
         ]
     )
 
 
-def _around_atoms(law: priors.Discrete, level: Array, dtype: Any) -> Nodes:
+def _around_atoms(law: priors.Discrete, noise: Scalar, dtype: DTypeLike) -> InputNodes:
     """A grid about each point of a constellation, where a product rule would be far larger."""
-    values, probs, disc = law.value("values", dtype), law.value("probs", dtype), _DISC
-    noise = jnp.asarray(disc, dtype)
-    r = (values[:, None] + times(jnp.sqrt(level), noise)[None]).ravel()
-    mass = jnp.outer(probs, jnp.exp(-abs2(noise))).ravel()
-    return Nodes(r, mass / jnp.sum(mass), law.log_evidence(r, level))
+    values, probs = law.value("values", dtype), law.value("probs", dtype)
+    disc = jnp.asarray(_DISC, dtype)
+    r = (values[:, None] + times(jnp.sqrt(noise), disc)[None]).ravel()
+    mass = jnp.outer(probs, jnp.exp(-abs2(disc))).ravel()
+    return InputNodes(r, mass / jnp.sum(mass), law.log_evidence(r, noise))

@@ -1,7 +1,8 @@
-"""Quadrature over y and a solver's guess p of z, for each kind of true likelihood."""
+"""Quadrature rules over y and the cavity mean p. Each kind of true likelihood has one."""
 
 import math
-from typing import Any, NamedTuple
+from functools import singledispatch
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -9,11 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.special
 from jax import Array
+from jax.typing import DTypeLike
+from jaxtyping import Float, Inexact
 
 from jamp import likelihoods
 from jamp._numerics.arrays import times
 from jamp._numerics.quadrature import REACH, bell_edges, panel_rule
-from jamp.evolution._input_rules import PILOT_SIZE, input_rule, normalised, pilot_marks
+from jamp._numerics.types import Scalar
+from jamp.evolution._input_rules import PILOT_SIZE, input_rule, pilot_quantiles, probabilities
+from jamp.likelihoods import Likelihood
 from jamp.likelihoods._additive import Additive
 from jamp.likelihoods._labels import Labelled
 
@@ -25,104 +30,71 @@ _IMPROPER = 1e12
 
 
 class Cavity(NamedTuple):
-    """z ~ N(offset + slope t, var), for t ~ N(0, 1). Both are circular if `dtype` is complex."""
+    """The true law of z given p: N(offset + slope t, var), where t ~ N(0, 1) is p standardised.
 
-    offset: Array
-    slope: Array
-    var: Array
-    dtype: Any
+    Both are circular if `dtype` is complex.
+    """
+
+    offset: Scalar
+    slope: Scalar
+    var: Scalar
+    dtype: DTypeLike
 
     @property
     def share(self) -> float:
-        """Of a variance, in each real part."""
+        """The part of a variance that is in each real part."""
         return 0.5 if jnp.issubdtype(self.dtype, jnp.complexfloating) else 1.0
+
+    @property
+    def is_real(self) -> bool:
+        return self.share == 1
 
     def mean(self, t: Array) -> Array:
         return self.offset.astype(t.dtype) + times(self.slope, t)
 
 
-class Cases(NamedTuple):
-    y: Array
-    t: Array
-    mass: Array
-    log_evidence: Array
+class OutputNodes(NamedTuple):
+    """A rule: E f(y, t) = sum(mass * f(y, t)), for the t of a `Cavity`."""
+
+    y: Inexact[Array, " nodes"]
+    t: Inexact[Array, " nodes"]
+    mass: Float[Array, " nodes"]
+    log_evidence: Float[Array, " nodes"]  # of y, given t
 
 
-def output_rule(truth: Any, z: Cavity) -> Cases:
-    is_real = z.share == 1
-    if isinstance(truth, Labelled):
-        return _labels(truth, z)
-    if isinstance(truth, likelihoods.Magnitude):
-        return _magnitudes(truth, z)
-    if isinstance(truth, likelihoods.Poisson):
-        return _counts(truth, z)
-    if isinstance(truth, likelihoods.LogDensity) and truth.outcomes is not None:
-        return _outcomes(truth, z) if is_real else _sampled(truth, z)
-    if isinstance(truth, likelihoods.LogDensity | likelihoods.Gaussian | Additive):
-        return _continuous(truth, z) if is_real or truth.loses_phase else _sampled(truth, z)
-    return _sampled(truth, z)
+@singledispatch
+def output_rule(truth: Likelihood, z: Cavity) -> OutputNodes:
+    """A rule over y and t. For a likelihood of unknown form it is Monte Carlo."""
+    return _by_sampling(truth, z)
 
 
-def _over_t(z: Cavity, places: Array, blur: Array) -> tuple[Array, Array]:
-    """Nodes and weights for one real part of t, in its own deviations. They are dense where
-    z is within `blur` of `places`."""
-    slope = math.sqrt(z.share) * jnp.where(jnp.abs(z.slope) > 1e-6 * blur, z.slope, 1e-6 * blur)
-    near = bell_edges((places - z.offset) / slope, blur / jnp.abs(slope), 1.0)
-    whole = bell_edges(0.0, jnp.ones_like(slope), 1.0)
-    t, weights = panel_rule(whole, jnp.clip(near, -REACH, REACH))
-    return t, weights * jnp.exp(-t * t / 2)
+@output_rule.register
+def _signs(truth: Labelled, z: Cavity) -> OutputNodes:
+    return _labels(truth, z, jnp.asarray([-1, 1], z.var.dtype), jnp.zeros((2, 1), z.var.dtype))
 
 
-def _over_size(z: Cavity, blur: Array) -> tuple[Array, Array]:
-    """The same for |t|, where the likelihood is blind to a phase; for t itself, off centre."""
-    if z.share == 1:
-        return _over_t(z, jnp.zeros_like(blur), blur)
-    one = jnp.ones_like(blur)
-    deviations = jnp.stack([one, blur / jnp.maximum(jnp.abs(z.slope), 2 * blur)])
-    t, weights = panel_rule(bell_edges(0.0, deviations, 2 / 3, outward=True))
-    return t.astype(z.dtype), weights * t * jnp.exp(-t * t)
+@output_rule.register
+def _cells(truth: likelihoods.Quantized, z: Cavity) -> OutputNodes:
+    edges = truth.value("edges", z.dtype)
+    edges = jnp.where(jnp.isfinite(edges), edges, 0)
+    borders = jnp.stack([jnp.r_[edges[:1], edges], jnp.r_[edges, edges[-1:]]], axis=1)
+    return _labels(truth, z, jnp.arange(len(edges) + 1, dtype=edges.dtype), borders)
 
 
-def _weighed(truth: Any, z: Cavity, y: Array, t: Array, weights: Array, parts: int = 1) -> Cases:
-    y, t, weights = (v.ravel() for v in jnp.broadcast_arrays(y, t, weights))
-    return Cases(y, t, *normalised(weights, truth.log_evidence(y, z.mean(t), z.var), parts))
-
-
-def _labels(truth: Labelled, z: Cavity) -> Cases:
-    """Each label has a rule that resolves its own cell. Two parts are alike, so they go as one."""
-    if isinstance(truth, likelihoods.Quantized):
-        edges = truth.value("edges", z.dtype)
-        edges = jnp.where(jnp.isfinite(edges), edges, 0)
-        labels = jnp.arange(len(edges) + 1, dtype=edges.dtype)
-        places = jnp.stack([jnp.r_[edges[:1], edges], jnp.r_[edges, edges[-1:]]], axis=1)
-    else:
-        labels, places = jnp.asarray([-1, 1], z.var.dtype), jnp.zeros((2, 1), z.var.dtype)
-    blur = jnp.sqrt(z.share * (z.var + truth.noise_power(z.dtype)))
-    t, weights = jax.vmap(lambda own: _over_t(z, own, blur))(places)
-    if z.share == 1:
-        return _weighed(truth, z, labels[:, None], t, weights)
-    y, t = (jax.lax.complex(v, v) for v in (labels[:, None], math.sqrt(z.share) * t))
-    return _weighed(truth, z, y, t, weights, parts=2)
-
-
-def _outcomes(truth: likelihoods.LogDensity, z: Cavity) -> Cases:
-    assert truth.outcomes is not None
-    t, weights = _over_t(z, jnp.zeros_like(z.var), jnp.sqrt(z.var))
-    return _weighed(truth, z, truth.outcomes.astype(t.dtype)[:, None], t[None], weights[None])
-
-
-def _magnitudes(truth: likelihoods.Magnitude, z: Cavity) -> Cases:
-    blur = jnp.sqrt(z.share * (z.var + truth.value("noise_var", z.dtype)))
-    t, weights = _over_size(z, blur)
+@output_rule.register
+def _magnitudes(truth: likelihoods.Magnitude, z: Cavity) -> OutputNodes:
+    deviation = jnp.sqrt(z.share * (z.var + truth.value("noise_var", z.dtype)))
+    t, weights = _over_size_of_t(z, deviation)
     size = jnp.abs(z.mean(t))[:, None]
-    fractions, shares = (v[None] for v in panel_rule(jnp.linspace(0, 1, 11, dtype=blur.dtype)))
-    below = jnp.minimum(size, REACH * blur)
-    span = below + REACH * blur
+    fractions, shares = (v[None] for v in panel_rule(jnp.linspace(0, 1, 11, dtype=deviation.dtype)))
+    below = jnp.minimum(size, REACH * deviation)
+    span = below + REACH * deviation
     y = size + (span * fractions - below)
-    return _weighed(truth, z, y, t[:, None], weights[:, None] * span * shares)
+    return _nodes(truth, z, y, t[:, None], weights[:, None] * span * shares)
 
 
-def _counts(truth: likelihoods.Poisson, z: Cavity) -> Cases:
+@output_rule.register
+def _counts(truth: likelihoods.Poisson, z: Cavity) -> OutputNodes:
     t, weights = _over_t(z, jnp.zeros_like(z.var), jnp.sqrt(z.var + 1))
     ends = (z.mean(t)[:, None] + side * 5.5 * jnp.sqrt(z.var) for side in (-1, 1))
     low, high = (
@@ -135,19 +107,33 @@ def _counts(truth: likelihoods.Poisson, z: Cavity) -> Cases:
     few = jnp.broadcast_to(jnp.arange(_EXACT_COUNTS, dtype=t.dtype), (len(t), _EXACT_COUNTS))
     widths = jnp.concatenate([jnp.ones_like(few), many * span * shares], axis=1)
     y = jnp.concatenate([few, many], axis=1)
-    return _weighed(truth, z, y, t[:, None], weights[:, None] * widths)
+    return _nodes(truth, z, y, t[:, None], weights[:, None] * widths)
 
 
-def _continuous(truth: Any, z: Cavity) -> Cases:
+@output_rule.register
+def _users_density(truth: likelihoods.LogDensity, z: Cavity) -> OutputNodes:
+    if truth.outcomes is None:
+        return _continuous(truth, z)
+    if not z.is_real:
+        return _by_sampling(truth, z)
+    t, weights = _over_t(z, jnp.zeros_like(z.var), jnp.sqrt(z.var))
+    return _nodes(truth, z, truth.outcomes.astype(t.dtype)[:, None], t[None], weights[None])
+
+
+@output_rule.register(likelihoods.Gaussian)
+@output_rule.register(Additive)
+def _continuous(truth: Likelihood, z: Cavity) -> OutputNodes:
     """For a real y of unknown law, panels between and beyond a few draws of it."""
     if truth.loses_phase:
-        t, weights = _over_size(z, jnp.sqrt(z.var))
-    else:
+        t, weights = _over_size_of_t(z, jnp.sqrt(z.var))
+    elif z.is_real:
         t, weights = panel_rule(jnp.linspace(-5, 5, 9, dtype=z.var.dtype))
         weights *= jnp.exp(-t * t / 2)
+    else:
+        return _by_sampling(truth, z)
     quantiles = jnp.asarray(scipy.special.ndtri((np.arange(_PILOTS) + 0.5) / _PILOTS), t.dtype)
     places = z.mean(t)[:, None] + times(jnp.sqrt(z.var), quantiles)[None]
-    draws = jax.lax.stop_gradient(_proper(truth.sample(jax.random.key(0), places)).real)
+    draws = jax.lax.stop_gradient(_nan_if_improper(truth.sample(jax.random.key(0), places)).real)
 
     def around(draws: Array) -> tuple[Array, Array]:
         low, high = jnp.min(draws), jnp.max(draws)
@@ -155,47 +141,100 @@ def _continuous(truth: Any, z: Cavity) -> Cases:
         return panel_rule(draws, low - tails, high + tails)
 
     y, widths = jax.vmap(around)(draws)
-    return _weighed(truth, z, y, t[:, None], weights[:, None] * widths)
+    return _nodes(truth, z, y, t[:, None], weights[:, None] * widths)
 
 
-def _proper(draws: Array) -> Array:
+def _labels(truth: Labelled, z: Cavity, labels: Array, borders: Array) -> OutputNodes:
+    """Each label has a rule over t that resolves the `borders` of its own cell.
+
+    The real and imaginary parts of a complex z are independent and alike, so a node repeats one.
+    """
+    deviation = jnp.sqrt(z.share * (z.var + truth.noise_power(z.dtype)))
+    t, weights = jax.vmap(lambda own: _over_t(z, own, deviation))(borders)
+    if z.is_real:
+        return _nodes(truth, z, labels[:, None], t, weights)
+    y, t = (jax.lax.complex(v, v) for v in (labels[:, None], math.sqrt(z.share) * t))
+    return _nodes(truth, z, y, t, weights, parts=2)
+
+
+def _by_sampling(truth: Likelihood, z: Cavity) -> OutputNodes:
+    t, noise = jax.random.normal(jax.random.key(0), (2, _SAMPLES), z.dtype)
+    y = truth.sample(jax.random.key(1), z.mean(t) + times(jnp.sqrt(z.var), noise)).astype(z.dtype)
+    mass = jnp.full(_SAMPLES, 1 / _SAMPLES, z.var.dtype)
+    return OutputNodes(y, t, mass, truth.log_evidence(y, z.mean(t), z.var))
+
+
+def _over_t(z: Cavity, places: Array, width: Scalar) -> tuple[Array, Array]:
+    """Nodes and unnormalised weights for N(0, 1): for t, or sqrt(2) Re t if t is complex.
+
+    The panels are 1 wide. Where the cavity's mean is near one of `places`, the likelihood changes
+    fast, so there each panel spans only `width` of that mean.
+    """
+    slope = math.sqrt(z.share) * jnp.where(jnp.abs(z.slope) > 1e-6 * width, z.slope, 1e-6 * width)
+    near = bell_edges((places - z.offset) / slope, width / jnp.abs(slope), 1.0)
+    whole = bell_edges(0.0, jnp.ones_like(slope), 1.0)
+    t, weights = panel_rule(whole, jnp.clip(near, -REACH, REACH))
+    return t, weights * jnp.exp(-t * t / 2)
+
+
+def _over_size_of_t(z: Cavity, width: Scalar) -> tuple[Array, Array]:
+    """A rule for a likelihood that is blind to the phase, dense within `width` of z = 0.
+
+    It is over |t| if t is complex. A real t keeps its sign, which matters under an offset.
+    """
+    if z.is_real:
+        return _over_t(z, jnp.zeros_like(width), width)
+    deviations = jnp.stack([jnp.ones_like(width), width / jnp.maximum(jnp.abs(z.slope), 2 * width)])
+    t, weights = panel_rule(bell_edges(0.0, deviations, 2 / 3, outward=True))
+    return t.astype(z.dtype), weights * t * jnp.exp(-t * t)
+
+
+def _nodes(
+    truth: Likelihood, z: Cavity, y: Array, t: Array, weights: Array, parts: int = 1
+) -> OutputNodes:
+    y, t, weights = (v.ravel() for v in jnp.broadcast_arrays(y, t, weights))
+    log_evidence = truth.log_evidence(y, z.mean(t), z.var)
+    return OutputNodes(y, t, *probabilities(weights, log_evidence, parts))
+
+
+def _nan_if_improper(draws: Array) -> Array:
     """NaN for a density over y whose mass runs off to infinity, as one of labels does."""
     return jnp.where(jnp.mean(jnp.abs(draws) > _IMPROPER) > 0.1, jnp.nan, draws)
 
 
-def _sampled(truth: Any, z: Cavity) -> Cases:
-    t, noise = jax.random.normal(jax.random.key(0), (2, _SAMPLES), z.dtype)
-    y = truth.sample(jax.random.key(1), z.mean(t) + times(jnp.sqrt(z.var), noise)).astype(z.dtype)
-    mass = jnp.full(_SAMPLES, 1 / _SAMPLES, z.var.dtype)
-    return Cases(y, t, mass, truth.log_evidence(y, z.mean(t), z.var))
-
-
-def is_additive(likelihood: Any) -> bool:
+def is_additive(likelihood: Likelihood) -> bool:
     """Whether only y - z matters."""
     if isinstance(likelihood, likelihoods.LogDensity):
         return likelihood.is_additive
     return isinstance(likelihood, likelihoods.Gaussian | Additive)
 
 
-class _Noise(eqx.Module):
+class _NoiseLaw(eqx.Module):
     """An additive likelihood as a law for y - z."""
 
-    likelihood: Any
+    likelihood: Likelihood
 
     def log_evidence(self, r: Array, var: Array) -> Array:
         return self.likelihood.log_evidence(r, jnp.zeros_like(r), var)
 
 
-def noise_marks(truth: Any, dtype: Any) -> Array:
+def noise_quantiles(truth: Likelihood, dtype: DTypeLike) -> Array:
+    """The quantiles of y - z under an additive likelihood."""
     draws = truth.sample(jax.random.key(0), jnp.zeros(PILOT_SIZE, dtype))
-    return pilot_marks(_proper(draws), folded=False)
+    return pilot_quantiles(_nan_if_improper(draws), symmetric=False)
 
 
-def additive_rule(truth: Any, var: Array, dtype: Any, folded: bool, marks: Array | None) -> Cases:
-    """Over y - p alone, where z - p has variance `var`. Without marks, the solver's likelihood is
-    Gaussian like the true one, and one node averages its squares exactly."""
-    if marks is None:
-        y = jnp.sqrt(var + truth.value("noise_var", dtype)).astype(dtype)[None]
-        return Cases(y, 0 * y, jnp.ones_like(y.real), truth.log_evidence(y, 0 * y, var))
-    r, mass, log_evidence = input_rule(_Noise(truth), var, dtype, folded, marks, marks[:0])
-    return Cases(r, jnp.zeros_like(r), mass, log_evidence)
+def additive_rule(
+    truth: Likelihood, error: Scalar, dtype: DTypeLike, symmetric: bool, quantiles: Array | None
+) -> OutputNodes:
+    """A rule over y - p alone, with p at 0, where z - p has variance `error`.
+
+    Without the noise's `quantiles`, the true likelihood and the solver's are both Gaussian. Then
+    only squares are averaged, which one node does exactly.
+    """
+    if quantiles is None:
+        y = jnp.sqrt(error + truth.value("noise_var", dtype)).astype(dtype)[None]
+        return OutputNodes(y, 0 * y, jnp.ones_like(y.real), truth.log_evidence(y, 0 * y, error))
+    no_kinks = quantiles[:0]
+    y, *weights = input_rule(_NoiseLaw(truth), error, dtype, symmetric, quantiles, no_kinks)
+    return OutputNodes(y, jnp.zeros_like(y), *weights)

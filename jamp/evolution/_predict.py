@@ -6,17 +6,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import Float
 
 from jamp._engine import Run, Status, at_step, run, schedule_length
 from jamp._numerics.arrays import rescale
 from jamp._numerics.batching import is_traced, replace_if
 from jamp._numerics.convert import as_count, as_numbers, replaced
 from jamp._numerics.devices import compiled
+from jamp._numerics.types import Flag, Scalar
 from jamp._parameters.models import learned
 from jamp.ensembles import IID, Spectrum
-from jamp.evolution._pose import pose
-from jamp.evolution._question import Question, make_question
+from jamp.evolution._describe import Matrix, SolverWithTheory
+from jamp.evolution._normalize import normalize
 from jamp.evolution._recursion import Model, Recursion, State
+from jamp.evolution._specification import Specification, make_specification
 from jamp.operators import as_operator
 from jamp.priors import Generative
 from jamp.solvers import AMP, GAMP, MLVAMP, VAMP
@@ -27,18 +31,18 @@ _LANES = 1  # runs near a threshold take a hundred times as long as the rest
 
 
 class Evolution(NamedTuple):
-    """Predicted errors, per entry of x."""
+    """The errors that `state_evolution` predicts, per entry of x."""
 
-    mse: Array
+    mse: Float[Array, " steps"]
     """E|x - estimate|^2 at each step, the first after one denoising."""
-    overlap: Array
+    overlap: Float[Array, " steps"]
     """Re E[conj(x) estimate] at each step."""
-    fixed_point: Array
+    fixed_point: Scalar
     """The limit of `mse`, however many steps were asked for."""
-    free_energy: Array | None
+    free_energy: Scalar | None
     """The replica value of -E log p(y) / N there; None unless the model is the true one. Of two
     fixed points, the one with less has the least error that any method can reach."""
-    layers: Array | None = None
+    layers: Float[Array, "steps layers"] | None = None
     """Under a generative prior, `mse` for its code and each layer's output, along a last axis."""
 
 
@@ -46,7 +50,7 @@ def state_evolution(
     A: Any,
     prior: Any,
     likelihood: Any,
-    solver: Any = None,
+    solver: AMP | GAMP | VAMP | MLVAMP | None = None,
     *,
     steps: int | None = None,
     truth: Any = None,
@@ -78,7 +82,7 @@ def state_evolution(
     solver = solver.vamp if isinstance(solver, MLVAMP) else solver
     _check_solver(solver)
     A = A if isinstance(A, IID | Spectrum) else as_operator(A)
-    question = make_question(
+    spec = make_specification(
         A,
         prior,
         likelihood,
@@ -86,7 +90,7 @@ def state_evolution(
         () if columns is None else (as_count(columns, "columns"),),
         optimal,
     )
-    scheduled = schedule_length(question)
+    scheduled = schedule_length(spec)
     steps = scheduled or 30 if steps is None else as_count(steps, "steps")
     if scheduled and steps > scheduled:
         raise ValueError(f"steps is {steps}, but PerStep has {scheduled} values")
@@ -97,10 +101,10 @@ def state_evolution(
                 f"init must be one mean squared error, at least 0, and not go with optimal: {init}"
             )
 
-    def predict(solver: Any) -> tuple[Evolution, Array]:
-        return _predict(A, question, solver, steps, init, bool(optimal))
+    def predict(solver: SolverWithTheory) -> tuple[Evolution, Flag]:
+        return _predict(A, spec, solver, steps, init, bool(optimal))
 
-    is_layered = isinstance(question.signal, Generative)
+    is_layered = isinstance(spec.true_x, Generative)
     solver = VAMP() if solver is None and is_layered else solver
     evolution, applies = predict(GAMP() if solver is None else solver)
     if solver is None and not isinstance(A, IID):
@@ -114,8 +118,8 @@ def state_evolution(
     return evolution
 
 
-def _check_solver(solver: Any) -> None:
-    if not (solver is None or isinstance(solver, AMP | GAMP | VAMP)):
+def _check_solver(solver: object) -> None:
+    if not (solver is None or isinstance(solver, SolverWithTheory)):
         raise TypeError(f"solver must be jamp.AMP(), jamp.GAMP() or jamp.VAMP(), not {solver!r}")
     if schedule_length(solver) is not None:
         raise ValueError("state evolution describes undamped steps: give a solver without PerStep")
@@ -123,7 +127,8 @@ def _check_solver(solver: Any) -> None:
         raise ValueError("state evolution needs AMP without backward, gain and onsager")
 
 
-def require_defined(result: Any) -> None:
+def require_defined(result: ArrayLike) -> None:
+    """Raise for a NaN, unless it is traced."""
     if not is_traced(result) and np.isnan(result):
         raise ValueError(
             "state evolution gave NaN. A must be finite, and see every entry if the denoiser is "
@@ -132,26 +137,29 @@ def require_defined(result: Any) -> None:
         )
 
 
-def evolve(model: Model, steps: int, enabled: Array, start: State | None = None) -> Run:
-    """The history holds the error, the overlap and the denoiser's memory."""
-    eps = float(jnp.finfo(model.live.dtype).eps)
-    creeps = learned(model.prior) or learned(model.likelihood)  # as EM does, to no avail
+def evolve(model: Model, steps: int, enabled: Flag, start: State | None = None) -> Run:
+    """Run the recursion. The history holds the error, the overlap and any `LayerVariances`."""
+    first = at_step(model, 0)
+    recursion = Recursion.of(first)
+    eps = float(jnp.finfo(model.nonzero_share.dtype).eps)
+    learns = learned(model.prior) or learned(model.likelihood)  # EM creeps on, to no avail
     return run(
-        Recursion(),
+        recursion,
         model,
-        Recursion().init(at_step(model, 0)) if start is None else start,
+        recursion.init(first) if start is None else start,
         steps=steps,
-        tol=0 if schedule_length(model) else 10 * eps**0.75 if creeps else 100 * eps,
-        record=lambda state: (state.mse, state.whole.bias + state.whole.power, state.memory),
+        tol=0 if schedule_length(model) else 10 * eps**0.75 if learns else 100 * eps,
+        record=lambda state: (state.mse, state.estimate.overlap, state.layers),
         enabled=enabled,
         lanes=_LANES,
     )
 
 
-def both_branches(model: Model, steps: int, enabled: Array) -> Run:
-    """Along a first axis: the runs from the prior, and from the truth."""
+def both_branches(model: Model, steps: int, enabled: Flag) -> Run:
+    """Two runs along a first axis: the uninformed from the prior, the informed from the truth."""
+    recursion = Recursion.of(model)
     uninformed, informed = (
-        Recursion().init(replaced(model, init=init)) for init in (None, 0 * model.live)
+        recursion.init(replaced(model, init=init)) for init in (None, 0 * model.nonzero_share)
     )
     starts = jax.tree.map(lambda *pair: jnp.stack(pair), uninformed, informed)
     return jax.vmap(lambda state: evolve(model, steps, enabled, state))(starts)
@@ -159,12 +167,17 @@ def both_branches(model: Model, steps: int, enabled: Array) -> Run:
 
 @compiled
 def _predict(
-    A: Any, question: Question, solver: Any, steps: int, init: Any, optimal: bool
-) -> tuple[Evolution, Array]:
+    A: Matrix,
+    spec: Specification,
+    solver: SolverWithTheory,
+    steps: int,
+    init: Scalar | None,
+    optimal: bool,
+) -> tuple[Evolution, Flag]:
     """The prediction, and whether the solver's theory applies to A."""
-    model, units, valid, applies = pose(A, question, solver, init)
-    scheduled = schedule_length(question)
-    longest = _STEPS_TO_FIXED_POINT if question.sampled_shape is None else _STEPS_BY_SAMPLING
+    model, units, valid, applies = normalize(A, spec, solver, init)
+    scheduled = schedule_length(spec)
+    longest = _STEPS_TO_FIXED_POINT if spec.sampled_shape is None else _STEPS_BY_SAMPLING
     cap = scheduled or max(steps, longest)
     if optimal:
         runs = both_branches(model, cap, valid & applies)
@@ -176,19 +189,19 @@ def _predict(
     failed = result.status == int(Status.DIVERGED)
     blew_up = failed & (result.state.mse > 1e4 * model.signal.power)
     is_defined = valid & applies & (blew_up | ~failed)
-    mse, overlap, memory = result.history
+    mse, overlap, layers = result.history
     mse = jnp.where(
         blew_up & (jnp.arange(cap, dtype=result.steps.dtype) >= result.steps - 1), jnp.inf, mse
     )
 
     free_energy = None
-    if question.prior is None and memory is None:
+    if spec.prior is None and layers is None:
         truth, free_energy = model.channel.truth, result.state.free_energy
         if truth.y_has_units:  # the density of y is in the user's
-            parts = 2 if question.dtype.kind == "c" and not truth.loses_phase else 1
-            free_energy += parts * model.live * model.mixing.ratio * jnp.log(units.z)
+            parts = 2 if spec.dtype.kind == "c" and not truth.loses_phase else 1
+            free_energy += parts * model.nonzero_share * model.linear_step.ratio * jnp.log(units.z)
     mse, overlap = rescale(mse, units.x, 2), rescale(overlap, units.x, 2)
     evolution = Evolution(
-        mse[:steps], overlap[:steps], mse[-1], free_energy, memory and memory.errors[:steps]
+        mse[:steps], overlap[:steps], mse[-1], free_energy, layers and layers.errors[:steps]
     )
     return jax.tree.map(lambda v: jnp.where(is_defined, v, jnp.nan), evolution), applies
