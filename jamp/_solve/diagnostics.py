@@ -30,7 +30,7 @@ _PROBES = 32
 _TOLERANCE = 0.03
 _LANES = 8
 
-# On the matrices in bench/families.py, wrong fixed points exceeded one of these.
+# On the matrices in tests/problems/families.py, wrong fixed points exceeded one of these.
 _MAX_MEAN_EXCESS = 1.85
 _MAX_EXCESS = 12.0
 # AMP and GAMP have them at a far lower excess, but only where they claim a sizeable error.

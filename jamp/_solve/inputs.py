@@ -14,7 +14,7 @@ from jamp import likelihoods, priors
 from jamp._engine import PerStep
 from jamp._numerics.arrays import Shape, broadcasts_to, real_dtype
 from jamp._numerics.convert import as_key, as_mask, as_numbers, to_device
-from jamp._parameters import numbers_in
+from jamp._parameters import shape_per_step
 from jamp._parameters.columns import check_parameter_shapes, for_column
 from jamp._parameters.models import resumed, unscheduled
 from jamp._solve.solution import Checkpoint, Solution
@@ -69,8 +69,7 @@ class Request(NamedTuple):
             return False
         if eqx.is_array(model.noise_var) and not (scheduled or self.coupled):
             return True
-        stepwise = scheduled or isinstance(model.noise_var, PerStep)
-        shape = np.shape(numbers_in(model.noise_var))[stepwise:]
+        shape = shape_per_step(model.noise_var)[scheduled:]
         return broadcasts_to(shape, (1,) * len(shape) + self.columns)
 
 

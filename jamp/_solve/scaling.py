@@ -55,7 +55,7 @@ def normalize(request: Request) -> tuple[Problem, Flag]:
     y = jnp.where(valid & mask, y, 0)
     y = y if weights is None else times(weights, y)
 
-    z_proxy = on_each_column(lambda model, y: model.z_proxy(y), likelihood, y, columns)
+    z_proxy = on_each_column(lambda model, y: model.stand_in(y), likelihood, y, columns)
     z_proxy = jnp.where(valid & mask, z_proxy, 0)
     z_proxy = split_parts(z_proxy) if is_stacked else z_proxy
     size = jax.lax.stop_gradient(magnitude(z_proxy))

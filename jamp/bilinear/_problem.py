@@ -183,7 +183,7 @@ def normalize(request: Request, active: Array) -> tuple[BilinearProblem, Flag]:
         likelihood.out_of_range(jnp.where(mask, values, jnp.nan))
     )
     values = jnp.where(valid, values, 0)
-    z_proxy = jnp.where(mask, likelihood.sanitised().z_proxy(values), 0)
+    z_proxy = jnp.where(mask, likelihood.sanitised().stand_in(values), 0)
     largest = jnp.max(jnp.abs(z_proxy))
     size = largest * safe_sqrt(
         ratio(energy(ratio(z_proxy, largest)), jnp.sum(mask, dtype=largest.dtype))

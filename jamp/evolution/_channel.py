@@ -131,5 +131,5 @@ class OutputChannel(eqx.Module):
         """The power of z that a solver with this `likelihood` estimates from y alone."""
         z = jax.random.normal(jax.random.key(0), (2**12,), self.dtype)
         z = self.offset.astype(z.dtype) + times(jnp.sqrt(z_power / jnp.mean(abs2(z))), z)
-        z_proxy = likelihood.z_proxy(self.truth.sample(jax.random.key(1), z).astype(z.dtype))
+        z_proxy = likelihood.stand_in(self.truth.sample(jax.random.key(1), z).astype(z.dtype))
         return jnp.mean(abs2(z_proxy - jnp.where(self.offset != 0, jnp.mean(z_proxy), 0)))

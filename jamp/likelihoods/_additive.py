@@ -60,7 +60,7 @@ class Gaussian(NoisyInput):
     def sample(self, key: Array, z: LikeZ) -> LikeY:
         return with_noise(key, z, self.given("noise_var"))
 
-    def z_proxy(self, y: LikeY) -> LikeZ:
+    def stand_in(self, y: LikeY) -> LikeZ:
         return y
 
 

@@ -61,7 +61,7 @@ class Likelihood(Parametric):
         """Where y holds what it cannot. It is NaN where nothing is observed."""
         return jnp.zeros(y.shape, bool)
 
-    def z_proxy(self, y: LikeY) -> LikeZ:
+    def stand_in(self, y: LikeY) -> LikeZ:
         """Numbers about as large as z, from y alone. Runs take their units and start from them."""
         # Magnitudes get alternating signs, or a solver would take them for the mean of A.
         signs = 1 - 2 * (jnp.arange(y.size).reshape(y.shape) % 2)

@@ -106,7 +106,7 @@ class _Binary(Labelled):
         low = jnp.where(jnp.sum(parts == -1) > jnp.sum(parts == 0), -1, 0).astype(parts.dtype)
         return jnp.any((parts != 1) & (parts != low), axis=0)
 
-    def z_proxy(self, y: LikeY) -> LikeZ:
+    def stand_in(self, y: LikeY) -> LikeZ:
         return from_real_parts(_signs(real_parts(y)))
 
 
@@ -132,7 +132,7 @@ class Probit(_Binary, NoisyInput):
         return _seen_through_noise(half_line(p, var + share * level, _signs(y)), var, share * level)
 
     def sample(self, key: Array, z: LikeZ) -> LikeY:
-        return self.z_proxy(with_noise(key, z, self.given("noise_var")))
+        return self.stand_in(with_noise(key, z, self.given("noise_var")))
 
 
 class Logistic(_Binary):
@@ -270,7 +270,7 @@ class Quantized(Labelled, NoisyInput):
         count = numbers_in(self.edges).shape[-1]
         return jnp.any((parts < 0) | (parts > count) | (parts % 1 != 0), axis=0)
 
-    def z_proxy(self, y: LikeY) -> LikeZ:
+    def stand_in(self, y: LikeY) -> LikeZ:
         edges = jnp.abs(self.value("edges", y.dtype))
         step = jnp.nanmedian(jnp.where((edges > 0) & (edges < jnp.inf), edges, jnp.nan))
         step = jnp.nan_to_num(step, nan=1)

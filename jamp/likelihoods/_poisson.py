@@ -163,7 +163,7 @@ class Poisson(Likelihood):
     def out_of_range(self, y: LikeY) -> MaskOfZ:
         return (y < 0) | (y % 1 > 0)
 
-    def z_proxy(self, y: LikeY) -> LikeZ:
+    def stand_in(self, y: LikeY) -> LikeZ:
         return jnp.log(y + 0.5) if self.link == "log" else y
 
 

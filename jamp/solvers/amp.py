@@ -1,6 +1,6 @@
 """Approximate message passing."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -35,6 +35,10 @@ class AMPState(NamedTuple):
 def _as_weights(value: Any) -> Array | PerStep | None:
     is_ready = value is None or isinstance(value, PerStep)
     return value if is_ready else as_floating(value, "AMP's weights")
+
+
+def _weighted(weight: Option, v: Array) -> Array:
+    return v if weight is None else times(cast(Array, weight), v)
 
 
 class AMP(Solver[VarianceModel, AMPState]):
@@ -80,7 +84,7 @@ class AMP(Solver[VarianceModel, AMPState]):
         # The residual. As x_var = r_var dg_in/dr, p_var s is the Onsager term.
         p_var = column_energy * ratio(total(is_live * state.x_var), M)
         onsager = times(p_var, state.s)
-        p = A.forward(state.x) - (onsager if self.onsager is None else times(self.onsager, onsager))
+        p = A.forward(state.x) - _weighted(self.onsager, onsager)
         e, p_var = y - p, jnp.maximum(p_var, floor)
 
         # Its level. Only the second kind makes the fixed point minimise a proximal map's cost.
@@ -93,7 +97,7 @@ class AMP(Solver[VarianceModel, AMPState]):
         # Denoising.
         r_var = jnp.where(is_live > 0, 1 / (column_energy * jnp.mean(s_var)), UNINFORMED)
         back = A.adjoint(s) if self.backward is None else self._back(problem, s, column_energy)
-        r = x_bar + times(r_var, back if self.gain is None else times(self.gain, back))
+        r = x_bar + times(r_var, _weighted(self.gain, back))
         x, x_var, _, _ = problem.g_in(r, r_var)
         return AMPState(x, x_var, r, r_var, p, p_var, s, s_var, x_bar)
 
