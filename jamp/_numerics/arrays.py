@@ -17,6 +17,7 @@ from jamp._numerics.devices import at_full_precision, on_one_cpu
 Shape = tuple[int, ...]
 
 _TINY, _SMALL, _HUGE = 32, 2**13, 2**19  # entries
+_STREAM = 0x6A616D70  # or a probe would be the first row of a matrix that was drawn from its seed
 
 
 def abs2(x: Array) -> Array:
@@ -176,5 +177,7 @@ def setup_probes(seed: int, count: int, shape: Shape, dtype: DTypeLike) -> Array
     if count * math.prod(shape) > _HUGE:
         draws = jax.random.normal(jax.random.key(seed), (count, *shape), jnp.float32)
     else:
-        draws = jnp.asarray(np.random.default_rng(seed).standard_normal((count, *shape)), "float32")
+        draws = jnp.asarray(
+            np.random.default_rng([_STREAM, seed]).standard_normal((count, *shape)), "float32"
+        )
     return jax.lax.optimization_barrier(draws).astype(dtype)

@@ -59,6 +59,14 @@ def _as_parameter(value: Any, name: str) -> Parameter:
     return value if is_marked else _as_inexact(value, name)
 
 
+def _as_parameter_if_numeric(value: Any) -> Any:
+    """A field's converter does not know its name, so `Parametric` refuses the rest."""
+    try:
+        return _as_parameter(value, "a parameter")
+    except (TypeError, ValueError):
+        return value
+
+
 class Domain(NamedTuple):
     """The values a parameter may take. Each contains 1."""
 
@@ -151,7 +159,7 @@ def parameter(domain: str | Domain = "real", *, units: int = 0, per_component: b
         domain = _DOMAINS[domain]
     return eqx.field(
         default=None,
-        converter=functools.partial(_as_parameter, name="a parameter"),
+        converter=_as_parameter_if_numeric,
         metadata={"spec": Spec(domain, units, int(per_component))},
     )
 

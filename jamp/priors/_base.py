@@ -1,6 +1,7 @@
 """What every prior provides."""
 
 import abc
+import functools
 import math
 from collections.abc import Collection
 from typing import ClassVar
@@ -11,13 +12,15 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
+from jamp._engine import at_step
 from jamp._numerics.arrays import Shape, abs2, sum_to, times
 from jamp._numerics.types import LikeX, RealLikeX, Scalar, VarOfX
-from jamp._parameters import Parametric, Values
+from jamp._parameters import FRACTION, Parametric, Values
 from jamp._parameters.ascent import ascend
 from jamp.denoisers import Denoiser, Posterior
 
 _PSEUDO_COUNT = 1e-3  # keeps a rate off 0, from where EM could not come back
+_UNITS = (0, 1, 2, -1, -2)
 
 
 class Prior(Denoiser, Parametric):
@@ -55,12 +58,36 @@ class Prior(Denoiser, Parametric):
     def em_start(self, power: Scalar, rate: Scalar) -> Values:
         """A start for each learned parameter, for x of mean square `power` in which the
         measurements could locate a fraction `rate` of the entries."""
-        return self.neutral_values(power, rate)
+        values = self.neutral_values(power, rate)
+        is_searched = self.is_separable and not self.has_units
+        return _in_likeliest_units(self, values, power) if is_searched else values
 
     def em_update(self, r: LikeX, var: RealLikeX, names: Collection[str]) -> Values:
         """New values of the parameters `names` that raise the evidence of r. By default they
         come from the derivatives of `log_evidence`."""
         return ascend(self, names, lambda prior, _: prior.log_evidence(r, var))
+
+
+def _in_likeliest_units(prior: Prior, values: Values, power: Scalar) -> Values:
+    """Parameters that do not declare their units get those under which a Gaussian x of mean square
+    `power` is likeliest. From a start of 1, EM would take a far larger x for noise."""
+    power = jax.lax.stop_gradient(jnp.mean(power))
+    sizes = jnp.sqrt(power) ** jnp.asarray(_UNITS, power.dtype)
+    rs = jnp.sqrt(power) * jnp.linspace(-1.7, 1.7, 8, dtype=power.dtype)
+    free = [
+        k for k, v in prior.learned.items() if v is None and prior.spec(k).domain is not FRACTION
+    ]
+    values = {k: jnp.mean(v) for k, v in values.items()}
+
+    def log_evidence(name: str, size: Scalar) -> Scalar:
+        starts = {k: values[k] if v is None else v for k, v in prior.learned.items()}
+        model = at_step(prior.with_values(starts | {name: size}), 0)
+        return jnp.sum(jax.vmap(lambda r: model.log_evidence(r[None], power / 100))(rs))
+
+    for name in 2 * free:  # twice, as the best for one depends on the others
+        scores = jax.vmap(functools.partial(log_evidence, name))(sizes)
+        values[name] = sizes[jnp.nanargmax(scores)]
+    return values
 
 
 def fitted_rate(probability: Array, shape: Shape) -> Array:

@@ -101,4 +101,4 @@ def first_estimate(problem: Problem, start: Belief) -> Estimate:
     """With messages that say nothing yet."""
     x, x_var, zeros = *start, jnp.zeros_like(problem.z_proxy)
     r_var, p_var = (jnp.full(v.shape, UNINFORMED, real_dtype(x.dtype)) for v in (x, zeros))
-    return Estimate(x, x_var, x, r_var, zeros, p_var, zeros, 0 * p_var)
+    return Estimate(x, x_var, x, r_var, zeros, p_var, zeros, 0 * p_var, in_transit=jnp.array(False))

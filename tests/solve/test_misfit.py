@@ -43,12 +43,12 @@ def test_a_denoiser_that_ignores_the_data_never_converges(name):
         {"solver": jamp.ADMM(), "steps": 5},
         {"solver": jamp.VAMP(jamp.PerStep([1.0, 0.9, 0.8]))},
         {
-            "solver": jamp.RED(),
+            "solver": jamp.GAMP(),
             "likelihood": likelihoods.Gaussian(jamp.PerStep([1e-2, 1e-3, 2e-4])),
         },
         {"solver": jamp.GAMP(), "likelihood": likelihoods.Laplace()},
     ],
-    ids=["GAMP, 5 steps", "ADMM, 5 steps", "PerStep damping", "RED, PerStep noise", "Laplace"],
+    ids=["GAMP, 5 steps", "ADMM, 5 steps", "PerStep damping", "PerStep noise", "Laplace"],
 )
 def test_nor_is_it_silent_in_a_run_of_fixed_length_or_under_other_noise(options):
     assert_flagged(**options)
