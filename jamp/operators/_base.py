@@ -139,7 +139,9 @@ class Operator(eqx.Module):
         """The M by N matrix that acts on flattened arrays, at the precision of `dtype`."""
         side = self if not self.is_wide else self.H
         units = jnp.eye(side.shape[1], dtype=dtype).reshape(-1, *side.input_shape)
-        images = jax.vmap(side.forward)(units).reshape(len(units), -1)
+        # Or the column order that LAPACK wants would reach back to an FFT, which XLA then refuses.
+        images = jax.lax.optimization_barrier(jax.vmap(side.forward)(units).ravel())
+        images = images.reshape(len(units), -1)
         return images.conj() if self.is_wide else images.T
 
     def ridge(
