@@ -23,7 +23,7 @@ from jamp._solve.validity import why_invalid
 from jamp.operators._matrices import as_sparse
 from jamp.operators._suitability import is_blur
 from jamp.priors import Generative
-from jamp.solvers import MLVAMP, RelaxedBP, Solver
+from jamp.solvers import MLVAMP, Gibbs, RelaxedBP, Solver
 from jamp.solvers.pnp._base import PlugAndPlay
 
 _SAVEABLE = ("x", "x_var", "r", "r_var")
@@ -62,7 +62,7 @@ def solve(
         dtype: `float` or `complex`, for x. By default complex if A or y is.
         steps: A cap on the steps; with `PerStep`, by default its length.
         tol: Stop once a step would change x by less than this fraction. 0 runs all steps.
-        key: For the probes of a denoiser that has no exact posterior, and for DiffPIR's noise.
+        key: For the probes of a denoiser that has no exact posterior, and for a solver's draws.
         init: A `Solution` to resume, or an estimate of x to start from.
         save: A function of each step's x, whose results become `history`; or a tuple of names to
             keep, from "x", "x_var", "r" and "r_var".
@@ -93,6 +93,8 @@ def solve(
     if isinstance(solver, PlugAndPlay):
         is_deblurring = is_blur(request.A) and request.is_white and request.mask is None
         solver = solver.planned(prior, steps, is_deblurring)
+    if isinstance(solver, Gibbs):
+        solver = solver.planned(request.A, prior, request.likelihood, request.x_dtype, steps)
     if isinstance(prior, Generative) and prior.learned and not isinstance(solver, MLVAMP):
         raise TypeError("only MLVAMP learns a Generative's latent prior: give all its parameters")
     settings = _settings(request, solver, steps, tol, save, progress, gradient == "implicit")
@@ -125,7 +127,7 @@ def _settings(
     implicit: bool,
 ) -> Settings:
     scheduled = schedule_length((solver, request.prior, request.likelihood))
-    scheduled = scheduled or (solver.length if isinstance(solver, PlugAndPlay) else None)
+    scheduled = scheduled or (solver.length if isinstance(solver, PlugAndPlay | Gibbs) else None)
     if implicit and scheduled:
         raise ValueError(
             'gradient="implicit" needs a fixed point, and a run with PerStep or a falling schedule '

@@ -31,7 +31,7 @@ from jamp._parameters import rescale_values
 from jamp._parameters.models import filled
 from jamp._solve.diagnostics import with_fit_checked
 from jamp._solve.inputs import Request, by_column
-from jamp._solve.scaling import denormalize, final_units, normalize
+from jamp._solve.scaling import denormalize, final_units, normalize, z_variance
 from jamp._solve.solution import Checkpoint, History, Solution
 from jamp.operators._suitability import violates_periodic_boundary
 from jamp.operators._views import Weighted, split_parts
@@ -40,9 +40,11 @@ from jamp.solvers import Problem, Solver
 from jamp.solvers._columns import Columns, each_column
 from jamp.solvers._identifiability import scale_variance
 from jamp.solvers._progress import Control
-from jamp.solvers.em import EM
+from jamp.solvers.em import EM, with_learned
 from jamp.solvers.pnp._base import PlugAndPlay
 from jamp.solvers.vamp import VAMPState
+
+_CHOICES = ("GAMP", "VAMP", "Gibbs")  # of the default, whose lanes need one list of names
 
 Save: TypeAlias = Callable[[Array], PyTree] | tuple[str, ...] | None
 
@@ -54,7 +56,8 @@ class Settings(NamedTuple):
     progress: bool
     must_settle: bool  # the cap is the default one, so reaching it is no normal end
     implicit: bool
-    admits: Callable[[PyTree], Flag] = lambda cache: jnp.array(True)  # else no step is taken
+    mixes: Callable[[Problem, PyTree], Flag] = lambda *_: jnp.array(True)  # a test of A
+    must_mix: bool = False  # or no step is taken
     max_stalls: float = math.inf
 
 
@@ -70,7 +73,8 @@ def _attempt(
     solver: Solver, request: Request, settings: Settings, enabled: Flag | None
 ) -> Solution:
     problem, valid = normalize(request)
-    em, first = EM(Columns(solver) if problem.columns else solver), at_step(problem, 0)
+    is_mapped = bool(problem.columns) and not solver.takes_all_columns
+    em, first = EM(Columns(solver) if is_mapped else solver), at_step(problem, 0)
     cache, controller = em.prepare(first), em.controller(first)
     controller = replaced(controller, waits_for_variances=settings.implicit)
     controller = replaced(controller, max_stalls=settings.max_stalls)
@@ -79,7 +83,8 @@ def _attempt(
     valid &= is_finite & (True if enabled is None else enabled)
     if isinstance(solver, PlugAndPlay):
         valid &= ~jnp.any(each_column(lambda v: violates_periodic_boundary(v.A, v.z_proxy), first))
-    admitted = settings.admits(cache)
+    mixes = settings.mixes(first, cache)
+    admitted = mixes | (not settings.must_mix)
 
     whole = Controlled(em, controller), (problem, cache), start
     stepped = constant(whole) if settings.implicit else whole
@@ -98,7 +103,8 @@ def _attempt(
     end = end._replace(status=jnp.where(valid, status, int(Status.INVALID_INPUT)))
     if settings.implicit:
         end = differentiated(*whole, end, constant(settings.tol))
-    return _solution(em, request, at_step(problem, jnp.maximum(end.steps - 1, 0)), end, settings)
+    last = at_step(problem, jnp.maximum(end.steps - 1, 0))
+    return _solution(em, type(solver).__name__, request, last, end, settings, mixes)
 
 
 def _first_state(
@@ -137,7 +143,9 @@ def _record(em: EM, problem: Problem, now: ControlledState, save: Save) -> PyTre
     return save(estimate.x) if callable(save) else {k: getattr(estimate, k) for k in save}
 
 
-def _solution(em: EM, request: Request, problem: Problem, end: Run, settings: Settings) -> Solution:
+def _solution(
+    em: EM, name: str, request: Request, problem: Problem, end: Run, settings: Settings, mixes: Flag
+) -> Solution:
     """Its prior and likelihood are still only the learned values, by name."""
     state, control = end.state
     estimate = em.estimate(state)
@@ -152,10 +160,14 @@ def _solution(em: EM, request: Request, problem: Problem, end: Run, settings: Se
 
     layers, seen = estimate.extras.get("layers"), problem.for_prior(estimate.r, estimate.r_var)
     support = prior.inclusion(*seen) if isinstance(prior, Prior) else None
+    support = estimate.extras.get("support", support)
     results = {
         "x": x,
         "var": var,
         "z": z,
+        "z_var": None
+        if var is None
+        else z_variance(request, with_learned(problem, state), estimate, var, units),
         "r": r,
         "r_var": jnp.minimum(r_var, jnp.finfo(x.dtype).max),
         "support": support,
@@ -167,11 +179,16 @@ def _solution(em: EM, request: Request, problem: Problem, end: Run, settings: Se
     }
     blank = jax.tree.map(lambda v: jnp.full_like(v, jnp.nan), results)
     parts = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, VAMPState))
+    names = _CHOICES if name in _CHOICES else (name,)
     return Solution(
         **select(status >= int(Status.DIVERGED), blank, results),
         status=status,
         steps=end.steps,
         history=History(*end.history.T) if settings.save is None else end.history,
         used_vamp=jnp.array(any(isinstance(part, VAMPState) for part in parts)),
-        checkpoint=Checkpoint({type(state.inner).__name__: resumable(state.inner)}, control, units),
+        solver_index=jnp.int32(names.index(name)),
+        solver_names=names,
+        checkpoint=Checkpoint(
+            {type(state.inner).__name__: resumable(state.inner)}, control, units, mixes
+        ),
     )

@@ -1,37 +1,53 @@
-"""Which solvers run: the one asked for, or by default the cheapest that proves sound."""
+"""Which solvers run: the one asked for, or by default the cheapest that proves sound.
+
+The default tries GAMP, then VAMP, then the Gibbs sampler. Where that cannot serve, VAMP's answer is
+audited, and on a small matrix tried again with exact variances.
+"""
 
 import math
-from typing import Any, TypeAlias
+from typing import cast
 
+import jax.numpy as jnp
 import numpy as np
 
-from jamp._engine import Status, schedule_length
-from jamp._numerics.batching import is_traced, replace_if
+from jamp._numerics.batching import constant, replace_if
 from jamp._numerics.convert import replaced
-from jamp._numerics.devices import on_host
-from jamp._numerics.types import Flag
+from jamp._numerics.types import Scalar
 from jamp._parameters.models import unscheduled
 from jamp._solve.attempt import Settings, attempt
 from jamp._solve.diagnostics import audited
-from jamp._solve.inputs import Request
+from jamp._solve.inputs import Request, Start
 from jamp._solve.solution import Solution
+from jamp._solve.soundness import (
+    STALLS,
+    Lanes,
+    can_mislead,
+    estimate_of,
+    exceeds_dof,
+    has_failed,
+    has_found_support,
+    has_stalled,
+    is_in_doubt,
+    known,
+    looks_iid,
+    shows_more_than,
+    suits_gamp,
+    suits_vamp,
+    summed,
+)
 from jamp.operators import Factorized
-from jamp.operators._matrices import is_small
+from jamp.operators._matrices import SMALL, is_small
 from jamp.operators._suitability import is_blur, mixes_pixels
-from jamp.priors import Gaussian, Generative, Prior
-from jamp.solvers import ADMM, GAMP, HQS, MLVAMP, VAMP, DiffPIR, Estimate, RelaxedBP, Solver
-from jamp.solvers._progress import Progress
-from jamp.solvers.gamp import GAMPCache, GAMPState
+from jamp.priors import Generative
+from jamp.solvers import ADMM, GAMP, HQS, MLVAMP, VAMP, DiffPIR, Gibbs, RelaxedBP, Solver
+from jamp.solvers.gamp import GAMPState
+from jamp.solvers.gibbs.sampler import why_not_sampled
 from jamp.solvers.vamp import VAMPState
-
-Lanes: TypeAlias = Any  # an entry for each problem; in NumPy outside a trace
 
 _TINY = 2**14  # entries of A under which no test could tell iid from not, and VAMP is cheap
 _LONG = 2**18  # unknowns over which a matrix-free A is too fast to have independent entries
-_FEW = 5  # measurements under which there is nothing to audit
-_STALLS = 10  # that show a solver's picture of A to be off
-_MOST_DOF = 0.65  # degrees of freedom in an estimate, for each measurement
-_OVERFIT = 4.0  # a fall in the claimed error that no estimate with more of them has earned
+_MOST_SWEEPS = 60
+_OVERFIT = 4.0  # a change in the error that no estimate with many degrees of freedom earns
 
 
 def solver_for_prior(request: Request) -> Solver | None:
@@ -53,52 +69,106 @@ def solver_for_prior(request: Request) -> Solver | None:
 def run_solvers(solver: Solver | None, request: Request, settings: Settings) -> Solution:
     if solver is not None:
         return _checked(solver, request, settings)
-    A = request.A
+    A, sampler = request.A, _sampler(request, settings)
     has_cheap_lmmse = isinstance(A, Factorized) or A.has_orthonormal_rows or A.has_flat_entries
     is_transform = not A.is_explicit and A.shape[1] > _LONG
     if has_cheap_lmmse or is_transform or math.prod(A.shape) <= _TINY:
-        return _by_vamp(request, settings)
+        return _by_vamp(request, settings, sampler)
 
-    gamp = attempt(GAMP(), request, settings._replace(admits=_looks_iid, max_stalls=_STALLS))
-    needs_fallback = _has_failed(gamp, settings)
+    mixes = looks_iid if sampler is None else suits_gamp
+    hasty = settings._replace(mixes=mixes, must_mix=True, max_stalls=STALLS)
+    gamp = attempt(GAMP(), request, hasty)
+    is_unsound = has_failed(gamp, settings.must_settle)
+    if sampler is not None:
+        is_unsound |= is_in_doubt(GAMP(), request, gamp, settings.must_settle)
     return replace_if(
-        needs_fallback,
-        lambda: _with_both_states(VAMP(), _by_vamp(request, settings, needs_fallback)),
+        is_unsound,
+        lambda: _with_both_states(VAMP(), _by_vamp(request, settings, sampler, is_unsound)),
         _with_both_states(GAMP(), gamp),
     )
 
 
-def _by_vamp(request: Request, settings: Settings, enabled: Lanes | None = None) -> Solution:
-    """VAMP; and if that struggles on a small matrix, VAMP with a variance for each entry."""
+def _sampler(request: Request, settings: Settings) -> Gibbs | None:
+    """If it serves this model, at a cost that the default can bear."""
+    A, prior, likelihood = request.A, request.prior, request.likelihood
+    is_affordable = is_small(A) if A.is_explicit else math.prod(A.shape) <= SMALL
+    if not (is_affordable and request.is_white and can_mislead(request)):
+        return None
+    if why_not_sampled(prior, likelihood):
+        return None
+    sampler = Gibbs().planned(A, prior, likelihood, request.x_dtype, None, _MOST_SWEEPS)
+    return sampler if sampler.length <= settings.steps else None
+
+
+def _by_vamp(
+    request: Request, settings: Settings, sampler: Gibbs | None, enabled: Lanes | None = None
+) -> Solution:
+    if sampler is None:
+        return _refined(request, settings, attempt(VAMP(), request, settings, enabled))
+
+    vamp = attempt(VAMP(), request, settings._replace(mixes=suits_vamp), enabled)
+    is_unsound = has_failed(vamp, settings.must_settle) | has_stalled(vamp, settings.must_settle)
+    is_unsound |= is_in_doubt(VAMP(), request, vamp, settings.must_settle)
+
+    is_sampled = is_unsound & ~shows_more_than(cast(int, sampler.slots), request, vamp)
+
+    def sampled() -> Solution:
+        # It has no fixed point to differentiate at, and its residual is the share of sweeps left.
+        tol = cast(Scalar, np.asarray(1e-4, settings.tol.dtype))
+        own = settings._replace(tol=tol, implicit=False)
+        gibbs = attempt(
+            sampler, request._replace(start=_start_from(request, vamp)), own, is_sampled
+        )
+        return replaced(gibbs, checkpoint=vamp.checkpoint)
+
+    answer = replace_if(is_sampled, sampled, vamp)
+    is_too_many = is_unsound & (~is_sampled | has_failed(answer, settings.must_settle))
+    return replace_if(is_too_many, lambda: _refined(request, settings, vamp, is_too_many), answer)
+
+
+def _start_from(request: Request, vamp: Solution) -> Start:
+    """Near a threshold VAMP finds supports that a sampler would not. Elsewhere it may mislead."""
+    x, var = constant((vamp.x, vamp.var))
+    is_kept = jnp.broadcast_to(has_found_support(request, vamp), x.shape) & jnp.isfinite(x)
+    return Start(jnp.where(is_kept, x, 0), var)
+
+
+def _refined(
+    request: Request, settings: Settings, pooled: Solution, enabled: Lanes = True
+) -> Solution:
+    """VAMP's answer; or if that struggled on a small matrix, one with a variance for each entry."""
+    if not can_mislead(request):
+        return pooled
+    stalled = has_stalled(pooled, settings.must_settle) & enabled
     # Without phases, that would settle on a wrong answer where one variance rightly does not.
-    can_refine = _can_mislead(request) and not unscheduled(request.likelihood).loses_phase
-    if not (is_small(request.A) and can_refine):
-        return _checked(VAMP(), request, settings, enabled)
-    pooled = attempt(VAMP(), request, settings, enabled)
-    stalled, exceeds_dof = _has_stalled(pooled, settings), _exceeds_dof(request, pooled)
+    if not is_small(request.A) or unscheduled(request.likelihood).loses_phase:
+        return _audited_if(stalled, VAMP(), request, pooled)
+    is_loose = exceeds_dof(VAMP(), request, pooled)
     # There stalls are normal, and one variance overfits less than many.
-    may_stall = exceeds_dof | (math.prod(request.A.shape) <= _TINY)
+    may_stall = is_loose | (math.prod(request.A.shape) <= _TINY)
     pooled = _audited_if(stalled & may_stall, VAMP(), request, pooled)
-    needs_fallback = _has_failed(pooled, settings) | (stalled & ~may_stall)
+    needs_fallback = (has_failed(pooled, settings.must_settle) & enabled) | (stalled & ~may_stall)
 
     def last_resort() -> Solution:
         exact = attempt(VAMP(exact_variances=True), request, settings, needs_fallback)
-        no_worse = _known(exact.status) <= _known(pooled.status)
-        claimed, before = (_summed(_estimate(VAMP(), v).x_var, v) for v in (exact, pooled))
-        overfits = exceeds_dof & (_OVERFIT * claimed < before)
+        no_worse = known(exact.status) <= known(pooled.status)
+        new, old = (estimate_of(VAMP(), v) for v in (exact, pooled))
+        claimed, before = summed(new.x_var, exact), summed(old.x_var, pooled)
+        moved = summed(abs(known(new.x) - known(old.x)) ** 2, exact)
+        overfits = is_loose & (
+            (_OVERFIT * claimed < before) | (_OVERFIT * (claimed + before) < moved)
+        )
         return replace_if(needs_fallback & no_worse & ~overfits, lambda: exact, pooled)
 
     return replace_if(needs_fallback, last_resort, pooled)
 
 
-def _checked(
-    solver: Solver, request: Request, settings: Settings, enabled: Lanes | None = None
-) -> Solution:
+def _checked(solver: Solver, request: Request, settings: Settings) -> Solution:
     """Run `solver`, and audit an answer that did not come easily."""
-    solution = attempt(solver, request, settings, enabled)
-    if _can_mislead(request) and solution.var is not None and not isinstance(solver, RelaxedBP):
-        return _audited_if(_has_stalled(solution, settings), solver, request, solution)
-    return solution
+    solution = attempt(solver, request, settings)
+    if not can_mislead(request) or solution.var is None or isinstance(solver, RelaxedBP | Gibbs):
+        return solution
+    return _audited_if(has_stalled(solution, settings.must_settle), solver, request, solution)
 
 
 def _audited_if(flag: Lanes, solver: Solver, request: Request, solution: Solution) -> Solution:
@@ -107,63 +177,8 @@ def _audited_if(flag: Lanes, solver: Solver, request: Request, solution: Solutio
 
 def _with_both_states(solver: Solver, solution: Solution) -> Solution:
     """Each lane has its own choice of solver, so either's solution must have one structure."""
-    estimate, checkpoint = _estimate(solver, solution), solution.checkpoint
+    estimate, checkpoint = estimate_of(solver, solution), solution.checkpoint
     gamp = GAMPState(*estimate.messages, estimate.x)
     vamp = VAMPState(*estimate.messages, *estimate.messages[:2])
     states = {type(state).__name__: state for state in (gamp, vamp)} | checkpoint.states
     return replaced(solution, checkpoint=checkpoint._replace(states=states))
-
-
-def _estimate(solver: Solver, solution: Solution) -> Estimate:
-    """In the solver's units, where no variance can overflow."""
-    return solver.estimate(*solution.checkpoint.states.values())
-
-
-def _looks_iid(cache: GAMPCache) -> Flag:
-    return cache.squared.looks_iid()
-
-
-def _can_mislead(request: Request) -> bool:
-    """Whether there can be wrong fixed points that are measured against a posterior. A Gaussian
-    model has only the right one."""
-    is_bayesian = isinstance(request.prior, Prior) and schedule_length(request) is None
-    is_gaussian = request.is_white and isinstance(request.prior, Gaussian)
-    return request.A.shape[0] >= _FEW and is_bayesian and not is_gaussian
-
-
-def _has_failed(solution: Solution, settings: Settings) -> Lanes:
-    unsettled = _ended(solution, Status.MAX_STEPS) & settings.must_settle
-    return unsettled | _ended(solution, Status.UNRELIABLE) | _ended(solution, Status.DIVERGED)
-
-
-def _has_stalled(solution: Solution, settings: Settings) -> Lanes:
-    """Whether a run that has ended had to be held back, as happens on the way to a wrong answer."""
-    ended = _ended(solution, Status.MAX_STEPS) & settings.must_settle
-    ended |= _ended(solution, Status.CONVERGED)
-    return ended & (Progress(*_known(solution.checkpoint.control.numbers)).stalls >= _STALLS)
-
-
-def _exceeds_dof(request: Request, solution: Solution) -> Lanes:
-    """Whether the estimate spends most of the measurements, so that wrong ones fit y as well."""
-    count = request.y.size / solution.status.size * (1 + request.real_x)
-    if count >= solution.x.size / solution.status.size:
-        return np.zeros(solution.status.shape, bool)
-    _, x_var, _, r_var, *_ = _estimate(VAMP(), solution)
-    if request.mask is not None:
-        count *= _known(request.mask).astype(r_var.dtype).mean()
-    dof = _summed(_known(x_var) / _known(r_var), solution)
-    return (dof > _MOST_DOF * count) & ~_ended(solution, Status.DIVERGED)
-
-
-def _known(value: Lanes) -> Lanes:
-    """Outside a trace, decide in NumPy: each eager JAX operation would compile."""
-    return value if is_traced(value) else on_host(value)
-
-
-def _ended(solution: Solution, status: Status) -> Lanes:
-    return _known(solution.status) == int(status)
-
-
-def _summed(values: Lanes, solution: Solution) -> Lanes:
-    """Over the entries of each problem."""
-    return _known(values).reshape(-1, *solution.status.shape).sum(0)

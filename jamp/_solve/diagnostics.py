@@ -48,9 +48,10 @@ def with_fit_checked(
     z_var = jnp.where(is_at_cap, error * ratio(problem.frobenius, problem.count), 0)
     z = z * estimate.extras.get("gains", 1)
     is_bad = jnp.any(each_column(lambda one, own: _fits_badly(one, own, z_var), problem, z))
+    is_unreliable = is_bad | estimate.extras.get("is_unreliable", False)
     has_diverged = (is_bad & is_at_cap & must_settle) | ~jnp.isfinite(energy(z))
     verdict = jnp.where(
-        has_diverged, int(Status.DIVERGED), jnp.where(is_bad, int(Status.UNRELIABLE), 0)
+        has_diverged, int(Status.DIVERGED), jnp.where(is_unreliable, int(Status.UNRELIABLE), 0)
     )
     return jnp.maximum(status, verdict)
 

@@ -1,5 +1,7 @@
 """From the user's units to the solver's, and back."""
 
+import functools
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -8,7 +10,7 @@ from jamp import likelihoods
 from jamp._engine import rescaled
 from jamp._numerics.arrays import energy, magnitude, ratio, times
 from jamp._numerics.convert import replaced
-from jamp._numerics.types import Flag, LikeX, LikeZ, MaskOfZ, RealLikeZ, Scalar
+from jamp._numerics.types import Flag, LikeX, LikeZ, MaskOfZ, RealLikeX, RealLikeZ, Scalar
 from jamp._parameters import Parametric
 from jamp._parameters.columns import on_each_column, over_columns, stacked
 from jamp._parameters.models import Units, changed, declares_units, filled, unscheduled
@@ -21,9 +23,11 @@ from jamp.likelihoods._labels import Labelled
 from jamp.operators import Operator
 from jamp.operators._nonlinear import InUnits, Linearised
 from jamp.operators._properties import outline
+from jamp.operators._variances import propagated_variance
 from jamp.operators._views import RealInput, Weighted, split_parts
 from jamp.priors import Prior
 from jamp.solvers import Estimate, Problem, _identifiability
+from jamp.solvers._columns import each_column
 from jamp.solvers.em import EMState
 
 _NOISELESS_WEIGHT = 1e4
@@ -100,6 +104,26 @@ def final_units(problem: Problem, state: EMState, estimate: Estimate) -> Units:
         return problem.units
     scale = _identifiability.final_scale(problem, estimate.x, state.noise_scale)
     return Units(*(unit * scale for unit in problem.units))
+
+
+def z_variance(
+    request: Request, problem: Problem, estimate: Estimate, x_var: RealLikeX, units: Units
+) -> RealLikeZ:
+    """In the user's units. Where a mask left y out, the errors of x count as independent."""
+    z_var = estimate.extras.get("z_var")
+    if z_var is None:
+        z_var = each_column(lambda one, *p: one.g_out(*p).var, problem, estimate.p, estimate.p_var)
+    rows = problem.A.rows.reshape(problem.A.rows.shape + (1,) * (z_var.ndim - problem.A.rows.ndim))
+    unit = ratio(units.x, rows)
+    z_var = (
+        jnp.where(full_mask(problem.live_rows, z_var.shape), jnp.maximum(z_var, 0), 0) * unit * unit
+    )
+    z_var = jnp.mean(z_var, axis=0) if request.real_x else z_var
+    if request.mask is None:
+        return z_var
+    unseen = functools.partial(propagated_variance, request.A)
+    unseen = jax.vmap(unseen, -1, -1) if problem.columns else unseen
+    return jnp.where(full_mask(request.mask, z_var.shape), z_var, unseen(x_var))
 
 
 def _normalized_operator(

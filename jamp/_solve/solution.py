@@ -10,7 +10,7 @@ from jaxtyping import Float, PyTree
 from jamp._engine import Status
 from jamp._numerics.devices import on_host
 from jamp._numerics.messages import Belief
-from jamp._numerics.types import Count, Flag, LikeX, LikeZ, RealLikeX
+from jamp._numerics.types import Count, Flag, LikeX, LikeZ, RealLikeX, RealLikeZ
 from jamp._parameters.models import Units
 from jamp.solvers._progress import Control
 
@@ -29,6 +29,7 @@ class Checkpoint(NamedTuple):
     states: dict[str, PyTree]  # by the name of their class
     control: Control
     units: Units
+    mixes: Flag  # A passed the default's test
 
 
 class Solution(eqx.Module):
@@ -44,6 +45,8 @@ class Solution(eqx.Module):
     have none."""
     z: LikeZ
     """A x, also for measurements that a mask left out."""
+    z_var: RealLikeZ | None
+    """The posterior variance of each entry of z, if there is one of x."""
     r: LikeX
     """The denoiser's last input, which is the truth plus noise of variance `r_var`."""
     r_var: RealLikeX
@@ -64,8 +67,16 @@ class Solution(eqx.Module):
     history: PyTree
     """A `History`, or what `save` returned; one entry up to the cap, repeating after the end."""
     used_vamp: Flag
-    """Whether VAMP made the estimate, which shows what the default chose."""
+    """Whether VAMP made the estimate."""
+    solver_index: Count = eqx.field(repr=False)
+    solver_names: tuple[str, ...] = eqx.field(static=True, repr=False)
     checkpoint: Checkpoint = eqx.field(repr=False)
+
+    @property
+    def solver(self) -> Any:
+        """The name of the solver that made the estimate; for several problems, an array."""
+        names = np.array(self.solver_names)[on_host(self.solver_index)]
+        return str(names) if names.ndim == 0 else names
 
     @property
     def converged(self) -> Flag:

@@ -3,16 +3,18 @@
 from collections.abc import Callable
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jamp._numerics.arrays import ratio, total
+from jamp._numerics.arrays import abs2, ratio, safe_sqrt, setup_probes, total
 from jamp._numerics.types import Flag, RealLikeX, RealLikeZ, Scalar
 from jamp.operators._base import Operator
 from jamp.operators._properties import Split, column_energies, row_energies
 from jamp.operators._spectrum import SPREAD_PROBES, eigenvalue_spread
 
 _IID_TOLERANCE = 0.1
+_PROBES = 8
 
 
 class VarianceModel(eqx.Module):
@@ -54,3 +56,11 @@ class VarianceModel(eqx.Module):
 def _average(squared: Callable[[Array], Array], v: Array) -> Array:
     """The mean of v along each row or column, weighted by the squared entries."""
     return ratio(squared(v), squared(jnp.ones_like(v)))
+
+
+def propagated_variance(A: Operator, x_var: RealLikeX) -> RealLikeZ:
+    """|A|^2 x_var; from random probes, if A does not know its squared entries."""
+    if A.has_squares:
+        return A.squared(x_var)
+    probes = safe_sqrt(x_var)[None] * setup_probes(8, _PROBES, x_var.shape, x_var.dtype)
+    return jnp.mean(jax.lax.map(lambda x: abs2(A.forward(x)), probes), axis=0)

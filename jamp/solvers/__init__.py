@@ -6,6 +6,7 @@ from jamp.solvers._problem import Problem
 from jamp.solvers._state import Curvature, Estimate, Score, X, XVar, Z, ZVar
 from jamp.solvers.amp import AMP
 from jamp.solvers.gamp import GAMP
+from jamp.solvers.gibbs.sampler import Gibbs
 from jamp.solvers.mlvamp import MLVAMP
 from jamp.solvers.pnp.admm import ADMM
 from jamp.solvers.pnp.diffpir import DiffPIR
@@ -27,6 +28,7 @@ __all__ = [
     "Curvature",
     "DiffPIR",
     "Estimate",
+    "Gibbs",
     "Problem",
     "ProximalGradient",
     "RelaxedBP",

@@ -45,6 +45,8 @@ class Solver(eqx.Module, Generic[Cache, State]):
     damping: Option = FRACTION.option("damping", kw_only=True)
     couples_columns: ClassVar[bool] = False
     """Whether the columns of y are one problem, whatever the prior."""
+    takes_all_columns: ClassVar[bool] = False
+    """Whether a step sees coupled columns together, along a last axis, and not one by one."""
 
     def prepare(self, problem: Problem) -> Cache:
         """Check the problem, and do the work that depends on A alone, which a batch shares."""

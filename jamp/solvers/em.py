@@ -44,15 +44,15 @@ class EM(Solver[Cache, EMState]):
         return self.inner.prepare(problem)
 
     def start(self, problem: Problem, cache: Cache, guess: LikeX | None) -> Belief:
-        return self.inner.start(_tuned(problem, self._first(problem, cache)), cache, guess)
+        return self.inner.start(with_learned(problem, self._first(problem, cache)), cache, guess)
 
     def init(self, problem: Problem, cache: Cache, start: Belief) -> EMState:
         first = self._first(problem, cache)
-        return first._replace(inner=self.inner.init(_tuned(problem, first), cache, start))
+        return first._replace(inner=self.inner.init(with_learned(problem, first), cache, start))
 
     def step(self, problem: Problem, cache: Cache, state: EMState, damping: Scalar) -> EMState:
         _, prior, likelihood, noise_scale, is_racing = state
-        tuned = _tuned(problem, state)
+        tuned = with_learned(problem, state)
 
         # E step. A variance may come back as one number for all entries.
         inner = self.inner.step(tuned, cache, state.inner, damping)
@@ -117,7 +117,7 @@ class EM(Solver[Cache, EMState]):
         )
 
 
-def _tuned(problem: Problem, state: EMState) -> Problem:
+def with_learned(problem: Problem, state: EMState) -> Problem:
     likelihood, noise_scale = filled(problem.likelihood, state.likelihood), state.noise_scale
     return replaced(
         problem,

@@ -12,7 +12,7 @@ from jamp._engine import Status, schedule_length
 from jamp._solve import Solution, solve
 from jamp.bilinear import BiGAMP, factorize
 from jamp.denoisers import Denoiser
-from jamp.solvers import MLVAMP, Solver
+from jamp.solvers import MLVAMP, Gibbs, Solver
 from jamp.solvers.pnp._base import PlugAndPlay
 from jamp.testing._claims import agree, normal, require
 
@@ -28,7 +28,8 @@ def check_solver(solver: Solver) -> None:
     """On an easy problem with more measurements than unknowns, in float64: that the solver finds x
     with a learned noise, states its error and resumes; and that it does the same under `jit` and
     `vmap`, beside invalid input, and with gradients that match finite differences.
-    `MLVAMP` gets a generative prior, and `BiGAMP` runs through `factorize`."""
+    `MLVAMP` gets a generative prior, and `BiGAMP` runs through `factorize`. `Gibbs` is checked
+    only for its answer."""
     with jax.enable_x64(True):
         if isinstance(solver, BiGAMP):
             _check_factorization(solver)
@@ -46,7 +47,7 @@ def _check_solve(solver: Solver) -> None:
     A = normal(0, (_M, _N), float) / _M**0.5
     x = prior(1.0).sample(jax.random.key(0), (_N,))  # type: ignore[attr-defined]
     y = A @ x + _NOISE * normal(1, (_M,), float)
-    is_planned = bool(schedule_length(solver))
+    is_planned = bool(schedule_length(solver)) or isinstance(solver, Gibbs)
     if isinstance(solver, PlugAndPlay):
         is_planned |= solver.planned(prior(1.0), None, False).length is not None
 
@@ -74,7 +75,9 @@ def _check_solve(solver: Solver) -> None:
 
         return estimate
 
-    _check_transformations(estimator("unroll"), A, None if is_planned else estimator("implicit"))
+    if not isinstance(solver, Gibbs):  # whose draws jump, so that differences say nothing
+        implicit = None if is_planned else estimator("implicit")
+        _check_transformations(estimator("unroll"), A, implicit)
 
 
 def _check_factorization(solver: BiGAMP) -> None:

@@ -51,6 +51,7 @@ def predicted(m):
 PROGRAMS = {
     **{name: with_matrix(solver) for name, solver in SOLVERS.items() if name != "RelaxedBP"},
     "signs": with_matrix(jamp.GAMP(), SPARSE, likelihoods.Probit()),
+    "Gibbs": with_matrix(jamp.Gibbs()),
     "RelaxedBP": (relaxed, VECTOR),
     "MLVAMP": (generative, MATRIX, VECTOR),
     "BiGAMP": (lambda Y: jamp.factorize(Y, 3).left, MATRIX),

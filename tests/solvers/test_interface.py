@@ -59,7 +59,7 @@ class OwnState(jamp.Solver):
 
 
 BUILT_IN = [
-    *(jamp.AMP, jamp.GAMP, jamp.VAMP, jamp.MLVAMP, jamp.RelaxedBP),
+    *(jamp.AMP, jamp.GAMP, jamp.VAMP, jamp.MLVAMP, jamp.RelaxedBP, jamp.Gibbs),
     *(jamp.ADMM, jamp.HQS, jamp.RED, jamp.ProximalGradient, jamp.DiffPIR, jamp.BiGAMP),
 ]
 own_solvers = pytest.mark.parametrize("kind", [OnlyAStep, OwnState])
