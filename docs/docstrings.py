@@ -32,7 +32,7 @@ class Docstrings(griffe.Extension):
         if "__init__" in cls.members or not cls.parent.is_module:
             return
         made = griffe.dynamic_import(cls.path)
-        if issubclass(made, Exception | enum.Enum):
+        if issubclass(made, Exception | enum.Enum | dict):
             return
         parameters = [griffe.Parameter("self", kind=griffe.ParameterKind.positional_or_keyword)]
         for parameter in inspect.signature(made).parameters.values():
