@@ -55,8 +55,7 @@ class Design(eqx.Module):
     def column(self, index: Count, dtype: DTypeLike) -> Inexact[Array, " rows"]:
         if self.basis is not None and isinstance(self.A, Dense):
             return self.A.matrix[:, index]
-        unit = jax.nn.one_hot(index, self.A.shape[1], dtype=dtype)
-        return self.A.forward(unit.reshape(self.A.input_shape)).ravel()
+        return _column_by_product(self.A, index, dtype)
 
     def adjoint(self, vectors: Inexact[Array, "k rows"]) -> Inexact[Array, "k N"]:
         return adjoint_of_each(self.A, vectors)
@@ -85,12 +84,17 @@ def usual_energies(energies: Array) -> tuple[Scalar, Scalar]:
     return jnp.exp(median), jnp.exp(median - jnp.maximum(1.5 * (high - low) - math.log(4), 0))
 
 
+def _column_by_product(A: Operator, index: Count, dtype: DTypeLike) -> Inexact[Array, " M"]:
+    unit = jax.nn.one_hot(index, A.shape[1], dtype=dtype)
+    return A.forward(unit.reshape(A.input_shape)).ravel()
+
+
 def _column_energies(A: Operator, dtype: DTypeLike) -> Array:
+    """Exact, unlike `column_energies`, since the sampler subtracts nearly all of each."""
     if A.has_squares:
         return A.squared_adjoint(jnp.ones(A.output_shape, real_dtype(dtype))).ravel()
 
     def of_column(index: Count) -> Scalar:
-        unit = jax.nn.one_hot(index, A.shape[1], dtype=dtype)
-        return energy(A.forward(unit.reshape(A.input_shape)))
+        return energy(_column_by_product(A, index, dtype))
 
     return jax.lax.map(of_column, jnp.arange(A.shape[1]), batch_size=16)
