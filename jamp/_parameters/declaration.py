@@ -224,6 +224,10 @@ class Parametric(eqx.Module):
         values = {name: getattr(self, name) for name in self.specs()}
         return {n: numbers_in(v) for n, v in values.items() if v is None or isinstance(v, Learn)}
 
+    @property
+    def learns_scale(self) -> bool:
+        return any(self.spec(name).units for name in self.learned)
+
     def given(self, name: str) -> Numbers:
         """A parameter's array. Raises if it has none yet."""
         value = getattr(self, name)

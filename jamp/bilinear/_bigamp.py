@@ -1,17 +1,21 @@
 """Bilinear generalised approximate message passing."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jamp._numerics.arrays import abs2, resolution, times
-from jamp._numerics.batching import constant, replace_if
-from jamp._numerics.messages import UNINFORMED, damp, variance_of
+from jamp._numerics.batching import constant, replace_if, select
+from jamp._numerics.messages import UNINFORMED, Belief, damp, variance_of
 from jamp._numerics.types import Count, LikeZ, RealLikeZ, Scalar
 from jamp._parameters import FRACTION, Option, Values, rescale_values
 from jamp.bilinear._align import aligned, reseeded
+from jamp.bilinear._balance import centred, settled
+from jamp.bilinear._offsets import offsets_input_step, with_offsets
+from jamp.bilinear._output import Output
 from jamp.bilinear._problem import BilinearProblem, ScaledModel
 from jamp.bilinear._start import Start
-from jamp.bilinear._state import ALIGN_EVERY, BiGAMPState, Factor
+from jamp.bilinear._state import ALIGN_EVERY, BiGAMPState, Factor, Noise, Offsets
 from jamp.priors import Prior
 from jamp.solvers._base import Solver
 
@@ -30,7 +34,7 @@ class BiGAMP(Solver[None, BiGAMPState]):
 
     B = g_in(r, r_var), and likewise A. EM refits what is learned after each step. `damping` in
     (0, 1] is the weight of each new message; None adapts it and takes back bad steps.
-    Parker, Schniter and Cevher, BilinearProblem generalized approximate message passing, 2014.
+    Parker, Schniter and Cevher, Bilinear generalized approximate message passing, 2014.
 
     >>> import jamp
     >>> Y = jnp.outer(jnp.arange(1.0, 31), jnp.arange(1.0, 21)).at[1, 2].set(jnp.nan)
@@ -50,65 +54,69 @@ class BiGAMP(Solver[None, BiGAMPState]):
 
         A = factor(*start.left, problem.active[None], start.learned[0])
         B = factor(*start.right, problem.active[:, None], start.learned[1])
-        z, one = problem.entries.product(A.mean, B.mean), jnp.ones_like(problem.count)
-        return BiGAMPState(
-            A, B, z, 0 * z, 0 * z.real, start.learned[2], one, one, jnp.array(True), jnp.int32(0)
-        )
+        z, one = _product(problem, A, B, start.offsets), jnp.ones_like(problem.count)
+        progress = one, one, jnp.array(True), jnp.int32(0)
+        return BiGAMPState(A, B, start.offsets, z, 0 * z, 0 * z.real, start.noise, *progress)
 
     def step(  # type: ignore[override]
         self, problem: BilinearProblem, cache: None, state: BiGAMPState, damping: Scalar
     ) -> BiGAMPState:
-        entries, A, B, t = problem.entries, state.left, state.right, state.t
-        likelihood = problem.likelihood.at(state.learned)
+        entries, active, t = problem.entries, problem.active, state.t
+        output = Output(problem, state.noise)
 
         # Output steps, and damping.
         p, p_var = output_linear_step(problem, state)
-        s, s_var = problem.g_out(likelihood, p, p_var)
-        s, s_var = (
-            damp(state.s, s, damping),
-            damp(state.s_var, s_var, jnp.where(t == 0, 1, damping)),
-        )
-        A_bar, B_bar = damp((A.mean_bar, B.mean_bar), (A.mean, B.mean), damping)
-        A_bar = reseeded(A_bar, problem.active) if problem.has_default_priors else A_bar
+        found = output.g_out(p, p_var)
+        s = damp(state.s, found[0], damping)
+        s_var = damp(state.s_var, found[1], jnp.where(t == 0, 1, damping))
+        left, right = (_with_bar_damped(v, damping) for v in (state.left, state.right))
+        if (offsets := state.offsets) is not None:
+            rows, columns = (_with_bar_damped(v, damping) for v in offsets[:2])
+            offsets = offsets._replace(rows=rows, columns=columns)
+        if problem.has_default_priors:
+            left = left._replace(mean_bar=reseeded(left.mean_bar, active))
 
-        # Input steps, each with the EM update of its prior.
+        # Input linear steps.
+        A, B = with_offsets(problem.columns, left, right, offsets)
+        q = _input_linear_step(
+            A.mean_bar,
+            entries.times(s, B.mean_bar.conj()),
+            *jnp.split(entries.times(s_var, jnp.vstack([abs2(B.mean_bar), B.var])), 2, 1),
+        )
+        r = _input_linear_step(
+            B.mean_bar,
+            entries.transposed_times(s, A.mean_bar.conj()),
+            *jnp.split(entries.transposed_times(s_var, jnp.hstack([abs2(A.mean_bar), A.var])), 2),
+        )
+
+        # Input nonlinear steps, each with the EM update of its prior.
         em_damping = jnp.where(t >= _STEPS_BEFORE_EM, damping, 0)
-        left = _input_steps(
-            problem.left.at(A.learned),
-            A._replace(mean_bar=A_bar),
-            entries.times(s, B_bar.conj()),
-            jnp.split(entries.times(s_var, jnp.vstack([abs2(B_bar), B.var])), 2, axis=1),
-            problem.active[None],
-            em_damping,
-        )
-        right = _input_steps(
-            problem.right.at(B.learned),
-            B._replace(mean_bar=B_bar),
-            entries.transposed_times(s, A_bar.conj()),
-            jnp.split(entries.transposed_times(s_var, jnp.hstack([abs2(A_bar), A.var])), 2, axis=0),
-            problem.active[:, None],
-            em_damping,
-        )
-        learned = problem.update_likelihood(likelihood, state.learned, p, p_var)
+        rank = len(active)
+        left = _g_in(problem.left, left, _part(q, np.s_[:, :rank]), active[None], em_damping)
+        right = _g_in(problem.right, right, _part(r, np.s_[:rank]), active[:, None], em_damping)
+        if offsets is not None:
+            seen = _part(q, np.s_[:, -2:-1]), _part(r, np.s_[-1:])
+            offsets = offsets_input_step(problem.columns, offsets, *seen, em_damping)
+        z, error = _product(problem, left, right, offsets), constant(problem.mean(p_var))
+
+        # The EM update of the noise.
+        learned, levels = output.em_update(p, p_var, *found)
         is_annealing = problem.anneals & (t < _ANNEALING_STEPS)
-        learned = damp(state.learned, learned, jnp.where(is_annealing, 0, em_damping))
-        z, error = entries.product(left.mean, right.mean), constant(problem.mean(p_var))
+        # While the error falls fast, a column that lags would be taken for noisy, and left behind.
+        is_falling = error < (1 - 0.05 * damping) * state.error
+        noise = Noise(
+            damp(state.noise.learned, learned, jnp.where(is_annealing, 0, em_damping)),
+            damp(state.noise.levels, levels, jnp.where(is_falling, 0, em_damping)),
+        )
         left, right = _with_scale_limited(problem, left, right, z, damping)
 
-        before, now = (jnp.sum(abs2(factor.mean), 1) for factor in (B, right))
+        before, now = (jnp.sum(abs2(factor.mean), 1) for factor in (state.right, right))
         in_transit = jnp.any(now > (1 + 0.05 * damping) * before)  # a component is emerging
         in_transit |= t < _STEPS_BEFORE_EM + 10 + problem.anneals * (_ANNEALING_STEPS + 100)
-        aligned_error = state.aligned_error
-        if problem.has_default_priors:
-            # Aligning disturbs the run, so it happens only while that has far to go.
-            is_due = (t < 4 * ALIGN_EVERY) | (error < 0.8 * aligned_error)
-            is_due &= (t + 1) % ALIGN_EVERY == 0
-            factors = left, right
-            left, right = replace_if(is_due, lambda: aligned(*factors, problem.active), factors)
-            aligned_error = jnp.where(is_due, error, aligned_error)
-        return BiGAMPState(
-            left, right, z, s, s_var, learned, error, aligned_error, in_transit, t + 1
+        new = BiGAMPState(
+            left, right, offsets, z, s, s_var, noise, error, state.aligned_error, in_transit, t + 1
         )
+        return _aligned_if_due(problem, new) if problem.has_default_priors else new
 
     def estimate(self, state: BiGAMPState) -> BiGAMPState:  # type: ignore[override]
         """Its controller reads the whole state."""
@@ -117,10 +125,48 @@ class BiGAMP(Solver[None, BiGAMPState]):
 
 def output_linear_step(problem: BilinearProblem, state: BiGAMPState) -> tuple[LikeZ, RealLikeZ]:
     """p and p_var: the cavity belief about each entry of the product, from the other entries."""
-    A, B, product = state.left, state.right, problem.entries.product
+    A, B = with_offsets(problem.columns, state.left, state.right, state.offsets)
+    product = problem.entries.product
     onsager = product(jnp.hstack([abs2(A.mean), A.var]), jnp.vstack([B.var, abs2(B.mean)]))
     p_var = onsager + product(A.var, B.var) + _annealing_var(problem, state.t)
     return state.z - times(onsager, state.s), jnp.maximum(p_var, resolution(p_var.dtype))
+
+
+def _product(
+    problem: BilinearProblem, left: Factor, right: Factor, offsets: Offsets | None
+) -> LikeZ:
+    A, B = with_offsets(problem.columns, left, right, offsets)
+    return problem.entries.product(A.mean, B.mean)
+
+
+def _with_bar_damped(factor: Factor, damping: Scalar) -> Factor:
+    return factor._replace(mean_bar=damp(factor.mean_bar, factor.mean, damping))
+
+
+def _part(belief: Belief, index: slice | tuple[slice, slice]) -> Belief:
+    return Belief(belief.mean[index], belief.var[index])
+
+
+def _aligned_if_due(problem: BilinearProblem, state: BiGAMPState) -> BiGAMPState:
+    """Aligning disturbs the run, so it happens only while that has far to go; and once more, to
+    settle whether the offsets are needed."""
+    is_turn, has_far_to_go = state.t % ALIGN_EVERY == 0, state.error < 0.8 * state.aligned_error
+    is_due = is_turn & (has_far_to_go | (state.t <= 4 * ALIGN_EVERY))
+    settles = is_turn & ~has_far_to_go & (state.t > _STEPS_BEFORE_EM)
+    if state.offsets is not None:
+        is_due |= settles & ~state.offsets.is_settled
+        state = state._replace(in_transit=state.in_transit | ~state.offsets.is_settled)
+
+    def moved() -> tuple[Factor, Factor, Offsets | None, Scalar]:
+        left, right, offsets = state[:3]
+        if offsets is not None:
+            new = centred(problem.columns, left, right, offsets)
+            new = select(settles, settled(problem.columns, *new), new)
+            left, right, offsets = select(offsets.is_settled, (left, right, offsets), new)
+        return *aligned(left, right, problem.active), offsets, state.error
+
+    left, right, offsets, error = replace_if(is_due, moved, (*state[:3], state.aligned_error))
+    return state._replace(left=left, right=right, offsets=offsets, aligned_error=error)
 
 
 def _annealing_var(problem: BilinearProblem, steps: Count) -> Scalar | float:
@@ -151,21 +197,17 @@ def _with_scale_limited(
     )
 
 
-def _input_steps(
-    prior: ScaledModel[Prior],
-    old: Factor,
-    AHs: Array,
-    sums: list[Array],
-    active: Array,
-    damping: Scalar,
-) -> Factor:
-    """The input linear step, g_in and the EM update for one factor.
-
-    For B, `AHs` is A^H s, and `sums` are |A|^2^T s_var and A_var^T s_var. For A, swap the two.
-    """
-    precision, onsager = sums
+def _input_linear_step(mean_bar: Array, AHs: Array, precision: Array, onsager: Array) -> Belief:
+    """For B, the last two are |A|^2^T s_var and A_var^T s_var. For A, swap the factors."""
     r_var = variance_of(precision)
-    r = times(jnp.clip(1 - r_var * onsager, 0, 1), old.mean_bar) + times(r_var, AHs)
+    return Belief(times(jnp.clip(1 - r_var * onsager, 0, 1), mean_bar) + times(r_var, AHs), r_var)
+
+
+def _g_in(
+    prior: ScaledModel[Prior], old: Factor, seen: Belief, active: Array, damping: Scalar
+) -> Factor:
+    """The posterior of one factor, and the EM update of its prior."""
+    prior, (r, r_var) = prior.at(old.learned), seen
     mean, var = prior.g_in(r, r_var)
     fitted = old.learned and prior.law.em_update(*prior.for_law(r, r_var), tuple(old.learned))
     # The data say nothing of a component that has faded, so its fitted variance is wild.

@@ -32,14 +32,29 @@ class Entries(eqx.Module):
     @compiled
     def extent(self) -> tuple[Array, Array, Array]:
         """How many rows, columns and entries are observed."""
-        (rows, columns), mask = self.shape, self.mask.astype(jnp.float32)
-        in_rows = self.times(mask, jnp.ones((1, columns), mask.dtype))
-        in_columns = self.transposed_times(mask, jnp.ones((rows, 1), mask.dtype))
+        mask = self.mask.astype(jnp.float32)
         return (
-            jnp.sum(jnp.sign(in_rows)),
-            jnp.sum(jnp.sign(in_columns)),
+            jnp.sum(jnp.sign(self.row_sums(mask))),
+            jnp.sum(jnp.sign(self.column_sums(mask))),
             jnp.sum(self.mask).astype(mask.dtype),
         )
+
+    def row_sums(self, weights: Array) -> Array:
+        return self.times(weights, jnp.ones((1, self.shape[1]), weights.dtype))
+
+    def column_sums(self, weights: Array) -> Array:
+        return self.transposed_times(weights, jnp.ones((self.shape[0], 1), weights.dtype))
+
+    def of_rows(self, values: Array) -> Array:
+        """For each entry, its row's in a column of `values`; perhaps only by broadcasting."""
+        return values
+
+    def of_columns(self, values: Array) -> Array:
+        return values
+
+    @abc.abstractmethod
+    def minima(self, values: Array, most: int) -> tuple[Array, Array]:
+        """Over the observed entries of each row, and of each column."""
 
     @abc.abstractmethod
     def product(self, left: Array, right: Array) -> Array:
@@ -56,6 +71,10 @@ class Entries(eqx.Module):
 
 class DenseEntries(Entries):
     """Every entry of Y, as a matrix."""
+
+    def minima(self, values: Array, most: int) -> tuple[Array, Array]:
+        values = jnp.where(self.mask, values, most)
+        return jnp.min(values, 1, keepdims=True), jnp.min(values, 0, keepdims=True)
 
     def product(self, left: Array, right: Array) -> Array:
         return matmul(left, right)
@@ -75,6 +94,20 @@ class SparseEntries(Entries):
 
     rows: Array
     columns: Array
+
+    def of_rows(self, values: Array) -> Array:
+        return values[self.rows, 0]
+
+    def of_columns(self, values: Array) -> Array:
+        return values[0, self.columns]
+
+    def minima(self, values: Array, most: int) -> tuple[Array, Array]:
+        values = jnp.where(self.mask, values, most)
+        by_row, by_column = (
+            jnp.full(size, most, values.dtype).at[places].min(values)
+            for size, places in zip(self.shape, (self.rows, self.columns), strict=True)
+        )
+        return by_row[:, None], by_column[None]
 
     def product(self, left: Array, right: Array) -> Array:
         right = right.T

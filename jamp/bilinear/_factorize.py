@@ -17,7 +17,7 @@ from jamp._parameters import NON_NEGATIVE
 from jamp._parameters.columns import check_parameter_shapes
 from jamp.bilinear._bigamp import BiGAMP
 from jamp.bilinear._entries import SparseEntries, as_entries
-from jamp.bilinear._fit import Settings, fit
+from jamp.bilinear._fit import Settings, factorization
 from jamp.bilinear._problem import Request, make_request
 from jamp.bilinear._rank import at_chosen_rank
 from jamp.bilinear._result import Factorization
@@ -25,6 +25,7 @@ from jamp.likelihoods import Likelihood
 from jamp.likelihoods._convert import as_likelihood
 
 DEFAULT_STEPS = 2500
+_DICTIONARY_STARTS = 3  # about one in five finds wrong atoms
 
 
 def factorize(
@@ -34,9 +35,10 @@ def factorize(
     left: priors.Prior | None = None,
     right: priors.Prior | None = None,
     likelihood: Likelihood | None = None,
+    offsets: bool = True,
     key: Array | None = None,
     solver: BiGAMP | None = None,
-    restarts: int = 1,
+    restarts: int | None = None,
     steps: int | None = None,
     tol: float | Scalar = 1e-4,
 ) -> Factorization:
@@ -51,9 +53,12 @@ def factorize(
             component. A sparse one makes `left` a dictionary.
         likelihood: By default Gaussian noise of a learned variance. `GaussianMixture()` allows
             for outliers, and `Probit()` for signs.
+        offsets: Under the default priors, add an offset for each row and each column, and with a
+            learned noise let each column have its own units. False fits `left @ right` alone.
         key: For the random start.
         solver: By default `BiGAMP()`.
         restarts: How many starts to run side by side. The one that predicts Y best is kept.
+            By default 3 for a dictionary, and otherwise 1.
         steps: A cap on the steps of a fit.
         tol: Stop once a step would change the product by 100 `tol` of its error.
 
@@ -69,12 +74,13 @@ def factorize(
     for name, prior in (("left", left), ("right", right)):
         if not (prior is None or isinstance(prior, priors.Prior)):
             raise TypeError(f"{name} must be a prior such as priors.Gaussian(), not {prior!r}")
-    request = make_request(as_entries(Y), left, right, as_likelihood(likelihood))
+    request = make_request(as_entries(Y), left, right, as_likelihood(likelihood), offsets)
+    starts = _DICTIONARY_STARTS if request.is_dictionary else 1
     settings = Settings(
         BiGAMP() if solver is None else solver,
         DEFAULT_STEPS if steps is None else as_count(steps, "steps"),
         NON_NEGATIVE.checked(tol, "tol"),
-        as_count(restarts, "restarts"),
+        starts if restarts is None else as_count(restarts, "restarts"),
         jax.random.key(0) if key is None else as_key(key),
     )
     if schedule_length((request, settings)):
@@ -87,7 +93,7 @@ def factorize(
         result = at_chosen_rank(request, settings)
     else:
         _check_rank(request, rank)
-        result = fit(request, rank, jnp.int32(rank), settings).result
+        result = factorization(request, rank, jnp.int32(rank), settings)
 
     if is_traced(result.status):
         return result

@@ -7,19 +7,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Float
 
-from jamp import priors
-from jamp._numerics.arrays import energy, ratio, safe_sqrt, times, total
+from jamp import likelihoods, priors
+from jamp._numerics.arrays import energy, magnitude, ratio, safe_sqrt, times, total
 from jamp._numerics.batching import is_traced
 from jamp._numerics.convert import replaced
 from jamp._numerics.messages import Belief
 from jamp._numerics.types import Flag, LikeZ, RealLikeZ, Scalar
 from jamp._parameters import Parametric, Values, rescale_values
 from jamp._parameters.models import declares_units, filled, is_valid, model_unit, starting_values
+from jamp.bilinear._columns import Columns
 from jamp.bilinear._entries import Entries
 from jamp.likelihoods import Likelihood
+from jamp.likelihoods._additive import Additive
 from jamp.likelihoods._labels import Labelled
 from jamp.priors import Prior
 
@@ -35,36 +37,55 @@ class Request(NamedTuple):
     likelihood: Likelihood
     has_default_priors: bool  # both are Gaussian, so that the factors may be rotated
     is_dictionary: bool  # one factor is sparse
-    target_error: float = 0.0  # at which a run may stop, over the centred power of the data
-
-
-def _learns_scale(prior: Parametric) -> bool:
-    return any(prior.spec(name).units for name in prior.learned)
+    has_offsets: bool
+    has_column_units: bool  # each column has a scale and a noise level of its own
+    target_error: ArrayLike = 0.0  # at which a run may stop, over the centred power of the data
 
 
 def _is_sparse(prior: Prior) -> bool:
     return type(prior).inclusion is not Prior.inclusion and getattr(prior, "spike", 0) is not None
 
 
+def _is_additive(likelihood: Likelihood) -> bool:
+    return isinstance(likelihood, likelihoods.Gaussian | Additive)
+
+
+def _is_all_learned(likelihood: Likelihood) -> bool:
+    """A value or a start that is given would be in the user's units."""
+    sized = [name for name in likelihood.specs() if likelihood.spec(name).units and name != "means"]
+    return all(likelihood.learned.get(name, 0) is None for name in sized)
+
+
 def make_request(
-    entries: Entries, left: Prior | None, right: Prior | None, likelihood: Likelihood
+    entries: Entries, left: Prior | None, right: Prior | None, likelihood: Likelihood, offsets: bool
 ) -> Request:
     """Fill in the default priors. Each learns its scale only if the other prior does not."""
     has_default_priors = left is None and right is None
+    has_free_atoms = left is None and right is not None and _is_sparse(right)
     if right is None:
-        right = priors.Gaussian(var=1.0 if left is not None and _learns_scale(left) else None)
-    left = priors.Gaussian(var=1.0 if _learns_scale(right) else None) if left is None else left
-    if isinstance(likelihood, Labelled) and (_learns_scale(left) or _learns_scale(right)):
+        right = priors.Gaussian(var=1.0 if left is not None and left.learns_scale else None)
+    left = priors.Gaussian(var=1.0 if right.learns_scale else None) if left is None else left
+    if isinstance(likelihood, Labelled) and (left.learns_scale or right.learns_scale):
         is_open = likelihood.learned.get(likelihood.level, 0) is None
         if is_open and not is_traced(fixes := likelihood.fixes_scale()) and not fixes:
             likelihood = likelihood.with_values({likelihood.level: np.ones(())})  # the unit of z
+    is_dictionary = _is_sparse(left) or _is_sparse(right)
+    has_offsets = offsets and has_default_priors and not likelihood.loses_phase
+    has_units = has_offsets and _is_additive(likelihood) and _is_all_learned(likelihood)
+    has_offsets |= offsets and has_free_atoms and _is_additive(likelihood)
     return Request(
-        entries, left, right, likelihood, has_default_priors, _is_sparse(left) or _is_sparse(right)
+        entries, left, right, likelihood, has_default_priors, is_dictionary, has_offsets, has_units
     )
 
 
 def with_default_priors(request: Request) -> Request:
-    return make_request(request.entries, None, None, request.likelihood)
+    return make_request(
+        request.entries,
+        None,
+        None,
+        request.likelihood,
+        request.has_offsets and request.has_default_priors,
+    )
 
 
 class ScaledModel(eqx.Module, Generic[Law]):
@@ -81,10 +102,6 @@ class ScaledModel(eqx.Module, Generic[Law]):
     def unit(self) -> Scalar:
         """The law's variable over the solver's: 1, unless the law could not be rescaled."""
         return model_unit(self.law, self.user_unit)
-
-    @property
-    def learns_scale(self) -> bool:
-        return _learns_scale(self.law)
 
     def for_law(self, mean: Array, var: Array) -> Belief:
         """A belief as the law's methods take it."""
@@ -110,6 +127,7 @@ class BilinearProblem(eqx.Module):
     """entries ~ likelihood(left @ right), of which only the `active` components count."""
 
     entries: Entries  # as the likelihood takes them
+    columns: Columns
     z_proxy: LikeZ  # numbers about as large as the product, with a mean square of 1
     centred_power: Scalar  # their mean square without the means of the rows and columns
     left: ScaledModel[Prior]
@@ -117,7 +135,9 @@ class BilinearProblem(eqx.Module):
     likelihood: ScaledModel[Likelihood]
     active: Float[Array, " components"]  # 1 or 0
     has_default_priors: bool = eqx.field(static=True)
-    target_error: float = eqx.field(static=True)
+    has_offsets: bool = eqx.field(static=True)
+    has_column_units: bool = eqx.field(static=True)
+    target_error: Scalar
 
     @property
     def anneals(self) -> bool:
@@ -133,45 +153,14 @@ class BilinearProblem(eqx.Module):
         """The mean over the observed entries."""
         return ratio(total(jnp.where(self.entries.mask, values, 0)), self.count)
 
-    def update_likelihood(
-        self, likelihood: ScaledModel[Likelihood], old: Values, p: LikeZ, p_var: RealLikeZ
-    ) -> Values:
-        """EM's new values for the parameters in `old`."""
-        arguments = (
-            self.entries.values,
-            *likelihood.for_law(p, p_var),
-            self.entries.mask,
-            tuple(old),
-        )
-        return old and likelihood.law.em_update(*arguments)
-
-    def evidence(self, likelihood: ScaledModel[Likelihood], p: LikeZ, p_var: RealLikeZ) -> Scalar:
-        """The mean log evidence of an entry, given the others."""
-        return self.mean(
-            likelihood.law.log_evidence(self.entries.values, *likelihood.for_law(p, p_var))
-        )
-
-    def g_out(
-        self, likelihood: ScaledModel[Likelihood], p: LikeZ, p_var: RealLikeZ
-    ) -> tuple[LikeZ, RealLikeZ]:
-        """s = g_out(p, p_var) and s_var = -dg_out/dp, which are 0 where nothing is observed."""
-        mask, unit = self.entries.mask, likelihood.unit
-        found = likelihood.law.message(self.entries.values, *likelihood.for_law(p, p_var))
-        curvature = jnp.where(mask, found.curvature, 0) * unit * unit
-        # Outliers curve the wrong way, and could outweigh the rest of a row. So all share that.
-        positive = jnp.maximum(curvature, 0)
-        curvature = positive * jnp.maximum(ratio(total(curvature), total(positive)), 0.1)
-        return times(unit, jnp.where(mask, found.score, 0)), curvature
-
 
 def _centred_power(entries: Entries, values: LikeZ) -> Scalar:
-    mask, (rows, columns) = entries.mask.astype(values.dtype), entries.shape
-    down, across = jnp.ones((rows, 1), values.dtype), jnp.ones((1, columns), values.dtype)
-    means = ratio(entries.times(values, across), entries.times(mask, across).real)
-    values -= mask * entries.product(means, across)
-    means = ratio(entries.transposed_times(values, down), entries.transposed_times(mask, down).real)
-    values -= mask * entries.product(down, means)
-    return jax.lax.stop_gradient(ratio(energy(values), total(mask.real)))
+    mask = entries.mask.astype(values.real.dtype)
+    values -= times(mask, entries.of_rows(ratio(entries.row_sums(values), entries.row_sums(mask))))
+    means = ratio(entries.column_sums(values), entries.column_sums(mask))
+    return jax.lax.stop_gradient(
+        ratio(energy(values - times(mask, entries.of_columns(means))), total(mask))
+    )
 
 
 def normalize(request: Request, active: Array) -> tuple[BilinearProblem, Flag]:
@@ -182,7 +171,14 @@ def normalize(request: Request, active: Array) -> tuple[BilinearProblem, Flag]:
     valid &= is_valid(likelihood) & ~jnp.any(
         likelihood.out_of_range(jnp.where(mask, values, jnp.nan))
     )
-    values = jnp.where(valid, values, 0)
+    entries = replaced(entries, values=jnp.where(valid, values, 0))
+    is_centred = request.has_offsets and _is_additive(likelihood)
+    columns = (
+        Columns.of_dictionary(entries)
+        if is_centred and request.is_dictionary
+        else Columns.of(entries, is_centred, request.has_column_units)
+    )
+    values = columns.standardised(entries).values
     z_proxy = jnp.where(mask, likelihood.sanitised().stand_in(values), 0)
     largest = jnp.max(jnp.abs(z_proxy))
     size = largest * safe_sqrt(
@@ -197,6 +193,7 @@ def normalize(request: Request, active: Array) -> tuple[BilinearProblem, Flag]:
         by_noise = 3 * likelihood.given_size().astype(size.dtype)
         guess = jnp.where(by_priors > 0, by_priors, by_noise)
         size = jnp.where(likelihood.fixes_scale(), size, jax.lax.stop_gradient(guess))
+    size = jnp.where(size > 0, size, jax.lax.stop_gradient(magnitude(columns.centres)))
     size = jnp.where(size > 0, size, 1)
     unit = jnp.where(sizes[0] > 0, sizes[0], ratio(size, sizes[1], 1.0))
     if likelihood.y_has_units and declares_units(likelihood):
@@ -208,10 +205,13 @@ def normalize(request: Request, active: Array) -> tuple[BilinearProblem, Flag]:
     )
     return BilinearProblem(
         replaced(entries, values=values),
+        columns._replace(centres=times(1 / size, columns.centres)),
         z_proxy,
         _centred_power(entries, z_proxy),
         *models,
         active.astype(size.dtype),
         request.has_default_priors,
-        request.target_error,
+        request.has_offsets,
+        request.has_column_units,
+        jnp.asarray(request.target_error, size.dtype),
     ), valid

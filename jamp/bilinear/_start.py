@@ -10,7 +10,9 @@ from jax.typing import DTypeLike
 from jamp._numerics.arrays import abs2, ratio, safe_sqrt, times
 from jamp._numerics.messages import Belief
 from jamp._parameters import Values
+from jamp.bilinear._offsets import first_offsets
 from jamp.bilinear._problem import BilinearProblem, ScaledModel
+from jamp.bilinear._state import Noise, Offsets
 from jamp.priors import Gaussian, Prior
 
 _FIRST_SCALE = 0.01  # a product that starts small grows along the data, and not along the draws
@@ -20,7 +22,9 @@ _FIRST_RATE = 0.2  # of a sparse factor's non-zeros
 class Start(NamedTuple):
     left: Belief
     right: Belief
-    learned: tuple[Values, Values, Values]  # of both priors and of the likelihood
+    learned: tuple[Values, Values]  # of both priors
+    offsets: Offsets | None
+    noise: Noise
 
 
 def _drawn(
@@ -38,7 +42,7 @@ def random_start(problem: BilinearProblem, key: Array) -> Start:
     one = jnp.ones_like(share)
     powers = (
         (share, one)
-        if problem.left.learns_scale and not problem.right.learns_scale
+        if problem.left.law.learns_scale and not problem.right.law.learns_scale
         else (one, share)
     )
     learned = (
@@ -46,7 +50,6 @@ def random_start(problem: BilinearProblem, key: Array) -> Start:
         {"var": jnp.full((rank, 1), share)}
         if problem.has_default_priors
         else problem.right.start(dtype, powers[1], _FIRST_RATE * one),
-        problem.likelihood.start(dtype, one),
     )
     left = _drawn(problem.left.at(learned[0]), first, (rows, rank), dtype)
     right = _drawn(problem.right.at(learned[1]), second, (rank, columns), dtype)
@@ -57,4 +60,11 @@ def random_start(problem: BilinearProblem, key: Array) -> Start:
         atoms = times(jnp.sqrt(jnp.mean(abs2(left.mean))), ratio(atoms, sizes))
         left = left._replace(mean=jnp.where(sizes > 0, atoms, left.mean))
         right = right._replace(mean=0 * right.mean)
-    return Start(left, right._replace(mean=_FIRST_SCALE * right.mean), learned)
+    levels = jnp.ones_like(problem.columns.scales) if problem.has_column_units else None
+    return Start(
+        left,
+        right._replace(mean=_FIRST_SCALE * right.mean),
+        learned,
+        first_offsets(problem) if problem.has_offsets else None,
+        Noise(problem.likelihood.start(dtype, one), levels),
+    )

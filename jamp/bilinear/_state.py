@@ -21,15 +21,27 @@ class Factor(NamedTuple):
     learned: Values  # of its prior
 
 
+class Offsets(NamedTuple):
+    rows: Factor  # one column
+    columns: Factor  # one row
+    is_settled: Flag  # whether they are needed beside the factors
+
+
+class Noise(NamedTuple):
+    learned: Values  # of the likelihood
+    levels: Float[Array, "1 columns"] | None  # of each column's variance, over the likelihood's
+
+
 class BiGAMPState(NamedTuple):
     """Arrays like z have a value for each entry of Y that is stored."""
 
     left: Factor
     right: Factor
-    z: LikeZ  # the product of the means
+    offsets: Offsets | None
+    z: LikeZ  # the product of the means, offsets included
     s: LikeZ  # g_out
     s_var: RealLikeZ  # -dg_out/dp
-    learned: Values  # of the likelihood
+    noise: Noise
     error: Scalar  # the mean of p_var
     aligned_error: Scalar  # that, when the factors were last aligned
     in_transit: Flag  # the run must go on, even if z stands still

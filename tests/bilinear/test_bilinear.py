@@ -43,7 +43,7 @@ def test_components_under_a_large_offset_are_kept(offset):
     for seed in range(5):
         Z, Y = low_rank(seed, 0.4, 30, SHAPE, 2)
         found = jamp.factorize(Y + offset)
-        assert found.rank == 3
+        assert found.rank == 2
         assert nmse_db(found.product - offset, Z) < -33
 
 
@@ -105,9 +105,13 @@ def test_outliers_and_signs():
     assert np.mean((np.sign(signs.product) == np.sign(Z))[np.isnan(Y)]) > 0.95
 
 
-def test_a_dictionary_is_learned():
+@pytest.mark.parametrize(
+    "shared", [0, 0.5, np.cos(np.arange(20))[:, None]], ids=["none", "mean", "wave"]
+)
+def test_a_dictionary_is_learned_whatever_its_atoms_share(shared):
     D, X = sparse_codes(0)
-    found = jamp.factorize(D @ X, 20, right=priors.BernoulliGaussian(), restarts=2)
+    D = D + shared
+    found = jamp.factorize(D @ X, 20, right=priors.BernoulliGaussian())
     assert ambiguity.error_up_to_permutation(found.left, D) < 1e-6
     assert float(found.right_prior.rate) == pytest.approx(0.25, abs=0.01)
 
