@@ -21,7 +21,7 @@ from jamp._engine import (
     resumable,
     run,
 )
-from jamp._numerics.arrays import abs2, all_finite, rescale, times, total
+from jamp._numerics.arrays import all_finite, rescale, times, total
 from jamp._numerics.batching import constant, select
 from jamp._numerics.convert import replaced
 from jamp._numerics.devices import compiled
@@ -29,16 +29,16 @@ from jamp._numerics.messages import UNINFORMED, Belief
 from jamp._numerics.types import Flag, Scalar
 from jamp._parameters import rescale_values
 from jamp._parameters.models import filled
-from jamp._solve.diagnostics import with_fit_checked
+from jamp._solve.diagnostics import is_overconfident_of_labels, with_fit_checked
 from jamp._solve.inputs import Request, by_column
 from jamp._solve.scaling import denormalize, final_units, normalize, z_variance
 from jamp._solve.solution import Checkpoint, History, Solution
+from jamp.likelihoods._labels import Labelled
 from jamp.operators._suitability import violates_periodic_boundary
 from jamp.operators._views import Weighted, split_parts
 from jamp.priors import Prior
-from jamp.solvers import Problem, Solver
+from jamp.solvers import VAMP, Problem, RelaxedBP, Solver
 from jamp.solvers._columns import Columns, each_column
-from jamp.solvers._identifiability import scale_variance
 from jamp.solvers._progress import Control
 from jamp.solvers.em import EM, with_learned
 from jamp.solvers.pnp._base import PlugAndPlay
@@ -49,6 +49,10 @@ _CHOICES = ("GAMP", "VAMP", "Gibbs")  # of the default, whose lanes need one lis
 Save: TypeAlias = Callable[[Array], PyTree] | tuple[str, ...] | None
 
 
+def no_crosstalk(problem: Problem, cache: PyTree) -> Scalar:
+    return jnp.zeros_like(problem.frobenius)
+
+
 class Settings(NamedTuple):
     steps: int
     tol: Scalar
@@ -56,8 +60,8 @@ class Settings(NamedTuple):
     progress: bool
     must_settle: bool  # the cap is the default one, so reaching it is no normal end
     implicit: bool
-    mixes: Callable[[Problem, PyTree], Flag] = lambda *_: jnp.array(True)  # a test of A
-    must_mix: bool = False  # or no step is taken
+    crosstalk: Callable[[Problem, PyTree], Scalar] = no_crosstalk  # measures it in A
+    max_crosstalk: float = math.inf  # beyond which no step is taken
     max_stalls: float = math.inf
 
 
@@ -83,8 +87,8 @@ def _attempt(
     valid &= is_finite & (True if enabled is None else enabled)
     if isinstance(solver, PlugAndPlay):
         valid &= ~jnp.any(each_column(lambda v: violates_periodic_boundary(v.A, v.z_proxy), first))
-    mixes = settings.mixes(first, cache)
-    admitted = mixes | (not settings.must_mix)
+    crosstalk = constant(settings.crosstalk(first, cache))
+    admitted = ~(crosstalk > settings.max_crosstalk)
 
     whole = Controlled(em, controller), (problem, cache), start
     stepped = constant(whole) if settings.implicit else whole
@@ -104,7 +108,7 @@ def _attempt(
     if settings.implicit:
         end = differentiated(*whole, end, constant(settings.tol))
     last = at_step(problem, jnp.maximum(end.steps - 1, 0))
-    return _solution(em, type(solver).__name__, request, last, end, settings, mixes)
+    return _solution(em, type(solver).__name__, request, (last, cache), end, settings, crosstalk)
 
 
 def _first_state(
@@ -143,20 +147,37 @@ def _record(em: EM, problem: Problem, now: ControlledState, save: Save) -> PyTre
     return save(estimate.x) if callable(save) else {k: getattr(estimate, k) for k in save}
 
 
+def _needs_gaussian_z(solver: Solver, problem: Problem) -> bool:
+    solver = solver.inner if isinstance(solver, Columns) else solver
+    is_exact = isinstance(solver, RelaxedBP) or (
+        isinstance(solver, VAMP) and solver.exact_variances
+    )
+    return problem.likelihood.loses_phase or (
+        isinstance(problem.likelihood, Labelled) and not is_exact
+    )
+
+
 def _solution(
-    em: EM, name: str, request: Request, problem: Problem, end: Run, settings: Settings, mixes: Flag
+    em: EM,
+    name: str,
+    request: Request,
+    prepared: tuple[Problem, PyTree],
+    end: Run,
+    settings: Settings,
+    crosstalk: Scalar,
 ) -> Solution:
     """Its prior and likelihood are still only the learned values, by name."""
-    state, control = end.state
+    (problem, cache), (state, control) = prepared, end.state
     estimate = em.estimate(state)
     units, prior = final_units(problem, state, estimate), filled(problem.prior, state.prior)
-    if state.noise_scale is not None and estimate.x_var is not None:
-        added = abs2(estimate.x) * scale_variance(problem, estimate, state.noise_scale)
-        estimate = estimate._replace(x_var=estimate.x_var + added)
+    estimate = estimate._replace(x_var=em.error(problem, cache, state))
     x, var, r, r_var, *_ = denormalize(problem, state, estimate)
     z = Weighted(request.A, problem.A.columns, problem.A.columns) @ x
     fitted = times(1 / units.x, split_parts(z) if request.real_x else z)
     status = with_fit_checked(end.status, problem, estimate, fitted, settings.must_settle)
+    if var is not None and problem.prior.is_bayesian and _needs_gaussian_z(em.inner, problem):
+        is_wrong = (status == int(Status.CONVERGED)) & is_overconfident_of_labels(problem, estimate)
+        status = jnp.where(is_wrong, int(Status.UNRELIABLE), status)
 
     layers, seen = estimate.extras.get("layers"), problem.for_prior(estimate.r, estimate.r_var)
     support = prior.inclusion(*seen) if isinstance(prior, Prior) else None
@@ -189,6 +210,6 @@ def _solution(
         solver_index=jnp.int32(names.index(name)),
         solver_names=names,
         checkpoint=Checkpoint(
-            {type(state.inner).__name__: resumable(state.inner)}, control, units, mixes
+            {type(state.inner).__name__: resumable(state.inner)}, control, units, crosstalk
         ),
     )

@@ -1,7 +1,7 @@
 """Which solvers run: the one asked for, or by default the cheapest that proves sound.
 
 The default tries GAMP, then VAMP, then the Gibbs sampler. Where that cannot serve, VAMP's answer is
-audited, and on a small matrix tried again with exact variances.
+rehearsed, and on a small matrix tried again with exact variances.
 """
 
 import math
@@ -10,32 +10,41 @@ from typing import cast
 import jax.numpy as jnp
 import numpy as np
 
+from jamp._engine import Status
 from jamp._numerics.batching import constant, replace_if
 from jamp._numerics.convert import replaced
 from jamp._numerics.types import Scalar
 from jamp._parameters.models import unscheduled
-from jamp._solve.attempt import Settings, attempt
-from jamp._solve.diagnostics import audited
+from jamp._solve.attempt import Settings, attempt, no_crosstalk
+from jamp._solve.audit import audited
+from jamp._solve.crosstalk import (
+    column_crosstalk,
+    gamp_crosstalk,
+    spectral_crosstalk,
+    vamp_crosstalk,
+)
 from jamp._solve.inputs import Request, Start
+from jamp._solve.rehearsal import rehearsed_if
 from jamp._solve.solution import Solution
 from jamp._solve.soundness import (
+    NEGLIGIBLE,
     STALLS,
     Lanes,
     can_mislead,
+    claims_much,
     estimate_of,
     exceeds_dof,
     has_failed,
     has_found_support,
     has_stalled,
     is_in_doubt,
+    is_lost,
+    is_suspect,
     known,
-    looks_iid,
+    mixes,
     shows_more_than,
-    suits_gamp,
-    suits_vamp,
-    summed,
 )
-from jamp.operators import Factorized
+from jamp.operators import Factorized, Operator
 from jamp.operators._matrices import SMALL, is_small
 from jamp.operators._suitability import is_blur, mixes_pixels
 from jamp.priors import Generative
@@ -47,7 +56,7 @@ from jamp.solvers.vamp import VAMPState
 _TINY = 2**14  # entries of A under which no test could tell iid from not, and VAMP is cheap
 _LONG = 2**18  # unknowns over which a matrix-free A is too fast to have independent entries
 _MOST_SWEEPS = 60
-_OVERFIT = 4.0  # a change in the error that no estimate with many degrees of freedom earns
+_MOST_STALLS = 300  # of a run whose every step is a QR decomposition
 
 
 def solver_for_prior(request: Request) -> Solver | None:
@@ -75,8 +84,8 @@ def run_solvers(solver: Solver | None, request: Request, settings: Settings) -> 
     if has_cheap_lmmse or is_transform or math.prod(A.shape) <= _TINY:
         return _by_vamp(request, settings, sampler)
 
-    mixes = looks_iid if sampler is None else suits_gamp
-    hasty = settings._replace(mixes=mixes, must_mix=True, max_stalls=STALLS)
+    crosstalk = gamp_crosstalk if _is_affordable(A) and can_mislead(request) else spectral_crosstalk
+    hasty = settings._replace(crosstalk=crosstalk, max_crosstalk=NEGLIGIBLE, max_stalls=STALLS)
     gamp = attempt(GAMP(), request, hasty)
     is_unsound = has_failed(gamp, settings.must_settle)
     if sampler is not None:
@@ -88,11 +97,14 @@ def run_solvers(solver: Solver | None, request: Request, settings: Settings) -> 
     )
 
 
+def _is_affordable(A: Operator) -> bool:
+    return is_small(A) if A.is_explicit else math.prod(A.shape) <= SMALL
+
+
 def _sampler(request: Request, settings: Settings) -> Gibbs | None:
     """If it serves this model, at a cost that the default can bear."""
     A, prior, likelihood = request.A, request.prior, request.likelihood
-    is_affordable = is_small(A) if A.is_explicit else math.prod(A.shape) <= SMALL
-    if not (is_affordable and request.is_white and can_mislead(request)):
+    if not (_is_affordable(A) and request.is_white and can_mislead(request)):
         return None
     if why_not_sampled(prior, likelihood):
         return None
@@ -104,9 +116,12 @@ def _by_vamp(
     request: Request, settings: Settings, sampler: Gibbs | None, enabled: Lanes | None = None
 ) -> Solution:
     if sampler is None:
-        return _refined(request, settings, attempt(VAMP(), request, settings, enabled))
+        own = settings._replace(crosstalk=column_crosstalk) if can_mislead(request) else settings
+        vamp = attempt(VAMP(), request, own, enabled)
+        return _refined(request, own, vamp, True if enabled is None else enabled)
 
-    vamp = attempt(VAMP(), request, settings._replace(mixes=suits_vamp), enabled)
+    settings = settings._replace(crosstalk=vamp_crosstalk)
+    vamp = attempt(VAMP(), request, settings, enabled)
     is_unsound = has_failed(vamp, settings.must_settle) | has_stalled(vamp, settings.must_settle)
     is_unsound |= is_in_doubt(VAMP(), request, vamp, settings.must_settle)
 
@@ -115,7 +130,7 @@ def _by_vamp(
     def sampled() -> Solution:
         # It has no fixed point to differentiate at, and its residual is the share of sweeps left.
         tol = cast(Scalar, np.asarray(1e-4, settings.tol.dtype))
-        own = settings._replace(tol=tol, implicit=False)
+        own = settings._replace(tol=tol, implicit=False, crosstalk=no_crosstalk)
         gibbs = attempt(
             sampler, request._replace(start=_start_from(request, vamp)), own, is_sampled
         )
@@ -136,31 +151,39 @@ def _start_from(request: Request, vamp: Solution) -> Start:
 def _refined(
     request: Request, settings: Settings, pooled: Solution, enabled: Lanes = True
 ) -> Solution:
-    """VAMP's answer; or if that struggled on a small matrix, one with a variance for each entry."""
+    """VAMP's answer, rehearsed if it is suspect. If that struggled on a small matrix, one with a
+    variance for each entry instead."""
     if not can_mislead(request):
         return pooled
     stalled = has_stalled(pooled, settings.must_settle) & enabled
+    if not _is_affordable(request.A):  # nothing else could be tried, and a rehearsal can be lucky
+        pooled = _flagged_if(is_lost(request, pooled), pooled)
+    suspect = is_suspect(pooled, settings.must_settle) & enabled
+    pooled = rehearsed_if(suspect, VAMP(), request, settings, pooled)
     # Without phases, that would settle on a wrong answer where one variance rightly does not.
     if not is_small(request.A) or unscheduled(request.likelihood).loses_phase:
-        return _audited_if(stalled, VAMP(), request, pooled)
-    is_loose = exceeds_dof(VAMP(), request, pooled)
+        return pooled
     # There stalls are normal, and one variance overfits less than many.
-    may_stall = is_loose | (math.prod(request.A.shape) <= _TINY)
-    pooled = _audited_if(stalled & may_stall, VAMP(), request, pooled)
-    needs_fallback = (has_failed(pooled, settings.must_settle) & enabled) | (stalled & ~may_stall)
+    may_stall = exceeds_dof(VAMP(), request, pooled) | (math.prod(request.A.shape) <= _TINY)
+    is_retried = (has_failed(pooled, settings.must_settle) & enabled) | (stalled & ~may_stall)
 
     def last_resort() -> Solution:
-        exact = attempt(VAMP(exact_variances=True), request, settings, needs_fallback)
+        solver = VAMP(exact_variances=True)
+        own = settings._replace(crosstalk=no_crosstalk, max_stalls=_MOST_STALLS)
+        exact = attempt(solver, request, own, is_retried)
+        is_odd = is_retried & has_stalled(exact, own.must_settle) & ~mixes(pooled)
+        exact = rehearsed_if(is_odd & claims_much(exact), solver, request, own, exact)
         no_worse = known(exact.status) <= known(pooled.status)
-        new, old = (estimate_of(VAMP(), v) for v in (exact, pooled))
-        claimed, before = summed(new.x_var, exact), summed(old.x_var, pooled)
-        moved = summed(abs(known(new.x) - known(old.x)) ** 2, exact)
-        overfits = is_loose & (
-            (_OVERFIT * claimed < before) | (_OVERFIT * (claimed + before) < moved)
-        )
-        return replace_if(needs_fallback & no_worse & ~overfits, lambda: exact, pooled)
+        return replace_if(is_retried & no_worse, lambda: exact, pooled)
 
-    return replace_if(needs_fallback, last_resort, pooled)
+    return replace_if(is_retried, last_resort, pooled)
+
+
+def _flagged_if(flag: Lanes, solution: Solution) -> Solution:
+    def flagged() -> Solution:
+        return replaced(solution, status=jnp.full_like(solution.status, int(Status.UNRELIABLE)))
+
+    return replace_if(flag, flagged, solution)
 
 
 def _checked(solver: Solver, request: Request, settings: Settings) -> Solution:
@@ -168,11 +191,8 @@ def _checked(solver: Solver, request: Request, settings: Settings) -> Solution:
     solution = attempt(solver, request, settings)
     if not can_mislead(request) or solution.var is None or isinstance(solver, RelaxedBP | Gibbs):
         return solution
-    return _audited_if(has_stalled(solution, settings.must_settle), solver, request, solution)
-
-
-def _audited_if(flag: Lanes, solver: Solver, request: Request, solution: Solution) -> Solution:
-    return replace_if(flag, lambda: audited(solver, request, solution, flag), solution)
+    stalled = has_stalled(solution, settings.must_settle)
+    return replace_if(stalled, lambda: audited(solver, request, solution, stalled), solution)
 
 
 def _with_both_states(solver: Solver, solution: Solution) -> Solution:

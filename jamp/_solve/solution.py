@@ -10,7 +10,7 @@ from jaxtyping import Float, PyTree
 from jamp._engine import Status
 from jamp._numerics.devices import on_host
 from jamp._numerics.messages import Belief
-from jamp._numerics.types import Count, Flag, LikeX, LikeZ, RealLikeX, RealLikeZ
+from jamp._numerics.types import Count, Flag, LikeX, LikeZ, RealLikeX, RealLikeZ, Scalar
 from jamp._parameters.models import Units
 from jamp.solvers._progress import Control
 
@@ -29,7 +29,7 @@ class Checkpoint(NamedTuple):
     states: dict[str, PyTree]  # by the name of their class
     control: Control
     units: Units
-    mixes: Flag  # A passed the default's test
+    crosstalk: Scalar  # between entries of x, if the default measured it
 
 
 class Solution(eqx.Module):

@@ -3,24 +3,18 @@
 import math
 from typing import Any, TypeAlias
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jamp._engine import Status, schedule_length
-from jamp._numerics.arrays import ratio, safe_sqrt, times
 from jamp._numerics.batching import is_traced
 from jamp._numerics.devices import on_host
-from jamp._numerics.types import Flag
+from jamp._solve.diagnostics import SMALL_ERROR
 from jamp._solve.inputs import Request
 from jamp._solve.solution import Solution
-from jamp.operators._crosstalk import has_gaussian_crosstalk
+from jamp.operators._crosstalk import COHERENT
 from jamp.priors import Gaussian, Prior
-from jamp.solvers import VAMP, Estimate, Problem, Solver
-from jamp.solvers._lmmse import PooledLMMSE
+from jamp.solvers import VAMP, Estimate, Solver
 from jamp.solvers._progress import Progress
-from jamp.solvers.gamp import GAMPCache
 
 Lanes: TypeAlias = Any  # an entry for each problem; in NumPy outside a trace
 
@@ -28,35 +22,8 @@ STALLS = 10  # that show a solver's picture of A to be off
 _FEW = 5  # measurements under which there is nothing to check
 _MOST_DOF = 0.65  # degrees of freedom in an estimate, for each measurement
 _CLEAR_SHARE, _CLEAR_COUNT = 0.7, 25  # of those, in clear entries: either fixes a learned prior
-_FOUND_SHARE = 0.1
-
-
-def looks_iid(problem: Problem, cache: GAMPCache) -> Flag:
-    return cache.squared.looks_iid()
-
-
-def suits_gamp(problem: Problem, cache: GAMPCache) -> Flag:
-    A, energies = problem.A, cache.squared.columns
-    scales = ratio(jnp.sign(energies), safe_sqrt(energies))
-
-    def matched_filter(x: Array) -> Array:
-        return times(scales, A.adjoint(cache.means.remove(A.forward(times(scales, x)))))
-
-    mixes = has_gaussian_crosstalk(matched_filter, A.input_shape, problem.y.dtype)
-    return mixes & looks_iid(problem, cache)
-
-
-def suits_vamp(problem: Problem, lmmse: PooledLMMSE) -> Flag:
-    """Its linear stage must mix x both at the start and near the end of a run."""
-    B, usual = lmmse.balanced.operator, lmmse.balanced.mean_eigenvalue(problem.count)
-
-    def mixes(weight: Array) -> Flag:
-        def linear_stage(x: Array) -> Array:
-            return B.ridge(B.forward(x), weight, tol=0.03).x
-
-        return has_gaussian_crosstalk(linear_stage, B.input_shape, problem.y.dtype)
-
-    return jnp.all(jax.vmap(mixes)(usual * jnp.array([1, 1e-3], usual.dtype)))
+_FOUND_SHARE = _LOST_SHARE = 0.1
+NEGLIGIBLE, _ALIKE = 0.02, COHERENT / 2  # crosstalk
 
 
 def can_mislead(request: Request) -> bool:
@@ -78,9 +45,36 @@ def has_stalled(solution: Solution, must_settle: bool) -> Lanes:
     return _has_ended(solution, must_settle) & (progress.stalls >= STALLS)
 
 
+def mixes(solution: Solution) -> Lanes:
+    return known(solution.checkpoint.crosstalk) < NEGLIGIBLE
+
+
+def claims_much(solution: Solution) -> Lanes:
+    """Whether it has converged, with so small an error that the real one could be far larger."""
+    power, error = summed(abs(known(solution.x)) ** 2, solution), summed(solution.var, solution)
+    return _ended(solution, Status.CONVERGED) & (SMALL_ERROR * error < power)
+
+
+def is_suspect(solution: Solution, must_settle: bool) -> Lanes:
+    """Whether it does, though columns of A are much alike, or it stalled and A does not mix x."""
+    is_alike = known(solution.checkpoint.crosstalk) > _ALIKE
+    return claims_much(solution) & (
+        is_alike | (has_stalled(solution, must_settle) & ~mixes(solution))
+    )
+
+
+def is_lost(request: Request, vamp: Solution) -> Lanes:
+    """Whether it stalled between columns that can pass for each other, and so often that it must
+    have placed a sizeable share of its entries by chance."""
+    clear, _ = _degrees_of_freedom(VAMP(), request, vamp)
+    stalls = Progress(*known(vamp.checkpoint.control.numbers)).stalls
+    is_coherent = known(vamp.checkpoint.crosstalk) > COHERENT
+    return claims_much(vamp) & is_coherent & (stalls >= STALLS) & (stalls > _LOST_SHARE * clear)
+
+
 def is_in_doubt(solver: Solver, request: Request, solution: Solution, must_settle: bool) -> Lanes:
     """Whether a run that has ended is far from the limit of a large, well mixed problem."""
-    is_sound = known(solution.checkpoint.mixes) & _fixes_its_prior(solver, request, solution)
+    is_sound = mixes(solution) & _fixes_its_prior(solver, request, solution)
     is_sound &= ~exceeds_dof(solver, request, solution)
     is_sound |= summed(known(solution.x) != 0, solution) == 0  # as for a y of zeros
     return _has_ended(solution, must_settle) & ~is_sound

@@ -9,25 +9,26 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from jamp._numerics.arrays import Shape, abs2, ratio
-from jamp._numerics.types import Flag, LikeX
+from jamp._numerics.types import LikeX, Scalar
 
-_POINTS = 32
-_NEGLIGIBLE, _COHERENT = 0.02, 0.5  # squared correlations
+COHERENT = 0.5
+"""A squared correlation at which two columns can pass for each other."""
 
 
-def has_gaussian_crosstalk(
-    respond: Callable[[LikeX], LikeX], shape: Shape, dtype: DTypeLike
-) -> Flag:
-    """`respond` takes an x to a linear estimate of it from A x, with A's columns made alike.
+def crosstalk(
+    respond: Callable[[LikeX], LikeX], shape: Shape, dtype: DTypeLike, count: int = 32
+) -> Scalar:
+    """The largest squared leak of `count` entries into the others, or 0 if chance explains it.
 
-    Under a random A, a point leaks into all other entries with sizes that are Gaussian, so that the
-    largest of n has about 2 log(n) times their mean square. Coherent columns leak far more.
+    `respond` takes an x to a linear estimate of it from A x, with A's columns made alike. Under a
+    random A the leaks are Gaussian, so that the largest of n has about 2 log(n) times their mean
+    square. Coherent columns leak far more.
     """
     size = math.prod(shape)
-    places = np.unique(np.linspace(0, size - 1, _POINTS).astype(int))
+    places = np.unique(np.linspace(0, size - 1, count).astype(int))
     points = jax.nn.one_hot(places, size, dtype=dtype)
     spread = jax.vmap(lambda x: abs2(respond(x.reshape(shape))).ravel())(points)
     own = spread[np.arange(len(places)), places]
     leaks = jax.lax.stop_gradient(jnp.where(points != 0, 0, ratio(spread, own[:, None])))
     gaussian = 3 * math.log(leaks.size) * jnp.mean(leaks)
-    return jnp.max(leaks) < jnp.clip(gaussian, _NEGLIGIBLE, _COHERENT)
+    return jnp.where(jnp.max(leaks) < jnp.minimum(gaussian, COHERENT), 0, jnp.max(leaks))

@@ -1,6 +1,7 @@
 """What every solver provides."""
 
 import abc
+import math
 from dataclasses import KW_ONLY
 from typing import ClassVar, Generic, TypeVar, cast
 
@@ -12,6 +13,7 @@ from jamp._numerics.messages import UNINFORMED, Belief
 from jamp._numerics.types import LikeX, LikeZ, Scalar
 from jamp._parameters import FRACTION, Option, Values
 from jamp.priors import Prior
+from jamp.solvers import _weak_priors
 from jamp.solvers._damping import AdaptiveDamping, FixedDamping
 from jamp.solvers._initialization import first_belief
 from jamp.solvers._problem import Problem
@@ -78,13 +80,16 @@ class Solver(eqx.Module, Generic[Cache, State]):
         """EM's new values for the prior's parameters `names`."""
         estimate = self.estimate(state)
         seen = problem.for_prior(estimate.r, estimate.r_var)
-        return cast(Prior, problem.prior).em_update(*seen, names)
+        prior = cast(Prior, problem.prior)
+        size = seen.mean.size // (math.prod(problem.columns) if prior.couples_columns else 1)
+        return _weak_priors.on_shares(prior, prior.em_update(*seen, names), size)
 
     def update_likelihood(self, problem: Problem, state: State, names: tuple[str, ...]) -> Values:
         """EM's new values for the likelihood's parameters `names`."""
         estimate = self.estimate(state)
         seen = problem.for_likelihood(estimate.p, estimate.p_var)
-        return problem.likelihood.em_update(problem.y, *seen, problem.mask, names)
+        fitted = problem.likelihood.em_update(problem.y, *seen, problem.mask, names)
+        return _weak_priors.on_noise(problem, estimate, fitted)
 
     def powers(self, problem: Problem, cache: Cache, z: LikeZ) -> tuple[Scalar, Scalar]:
         """The mean squares of a white x whose image is as large as z, and of that image."""

@@ -14,6 +14,7 @@ from jamp.solvers._progress import Control, Progress, measure
 from jamp.solvers._state import Estimate
 
 _BLOW_UP = 1e8  # in the power of p
+_STILL = 1e-7  # a mean square move of r, over r_var
 
 
 class FixedDamping(Controller[Estimate, Control]):
@@ -95,6 +96,7 @@ class AdaptiveDamping(FixedDamping):
 
         advances = (speed < (1 - 0.2 * damping) * last_speed) | (now.turn < 0.03)
         advances |= now.level < (1 - 0.02 * damping) * last.level
+        advances |= now.move_power < _STILL  # as under a square A, where only EM has work left
         ceiling = jnp.clip(last.ceiling * jnp.where(is_record, 1.02, 0.97), self.least_ceiling, 1)
         adapted = damping * jnp.where(advances, self.grow, self.shrink)
         kept = now._replace(damping=jnp.clip(adapted, self.least, ceiling), ceiling=ceiling)

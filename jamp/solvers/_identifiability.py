@@ -1,5 +1,4 @@
-"""What the data cannot decide: the scale of x under signs, its phase under magnitudes, and whether
-a white floor in y is noise or signal.
+"""What the data cannot decide: the scale of x under signs, and its phase under magnitudes.
 
 Under signs a run holds the power of A x, or it would drift along that scale and never settle. A
 given noise level is scaled instead, and at the end x is scaled so that it is as given again.
@@ -13,27 +12,24 @@ from jax import Array
 
 from jamp._engine import rescaled
 from jamp._numerics.arrays import abs2, energy, ratio, safe_sqrt, total
-from jamp._numerics.batching import select
 from jamp._numerics.types import Flag, LikeX, LikeZ, RealLikeZ, Scalar
-from jamp._parameters import Values, numbers_in
+from jamp._parameters import numbers_in
 from jamp.denoisers import Denoiser
 from jamp.likelihoods import Likelihood
-from jamp.likelihoods._base import NoisyInput
 from jamp.likelihoods._labels import Labelled
-from jamp.priors import GaussianMixture, Prior
+from jamp.priors import Prior
 from jamp.solvers._base import State
 from jamp.solvers._columns import each_column
 from jamp.solvers._problem import Problem
 from jamp.solvers._state import Estimate
 
 _MAX_NOISE_SCALE, _MAX_GROWTH = 1e3, 2.0
-_NOISE_SHARES = (0.15, 0.3)  # of y: a floor up to the first is noise, and from the second signal
 
 
 def may_lose_scale(prior: Denoiser, likelihood: Likelihood) -> bool:
     if not (isinstance(likelihood, Labelled) and isinstance(prior, Prior)):
         return False
-    return any(prior.spec(name).units for name in prior.learned)
+    return prior.learns_scale
 
 
 def is_scale_free(prior: Denoiser, likelihood: Likelihood) -> Flag:
@@ -53,7 +49,7 @@ def hold_scale(problem: Problem, state: State, estimate: Estimate) -> State:
 def next_noise_scale(problem: Problem, estimate: Estimate, noise_scale: Scalar) -> Scalar:
     """Labels that some x separates would drive it to 0 and x to infinity, but for a weak pull."""
     found, expected = map(total, _noise_terms(problem, estimate, noise_scale))
-    pull = jnp.where(expected > 0, jnp.maximum(-jnp.log(noise_scale), 0), 0)
+    pull = jnp.where(expected > 0, jnp.maximum(1 - jnp.log(noise_scale), 0), 0)
     growth = jnp.clip(safe_sqrt(ratio(found + pull, expected, 1.0)), 1 / _MAX_GROWTH, _MAX_GROWTH)
     scale = jnp.minimum(noise_scale * growth, _MAX_NOISE_SCALE)
     return jnp.where(is_scale_free(problem.prior, problem.likelihood), scale, 1)
@@ -99,26 +95,3 @@ def final_phase(problem: Problem, prior: Prior, estimate: Estimate) -> Array:
     here, there = prior.log_evidence(r, r_var), prior.log_evidence(phase * r, r_var)
     is_symmetric = total(jnp.abs(here - there)) <= 1e-3 * total(1 + jnp.abs(here))
     return jnp.where(is_symmetric, phase, 1)
-
-
-def divide_floor(
-    problem: Problem, prior: Values, likelihood: Values, gain: Scalar
-) -> tuple[Values, Values]:
-    """The learned values, with a white floor shared out between the prior's spike and the noise.
-
-    Where A A^H is `gain` times the identity, the two fit alike. A floor that is a small share of y
-    is taken as noise, and one that is a large share, such as radar clutter, as signal.
-    """
-    index = problem.prior.spike if isinstance(problem.prior, GaussianMixture) else None
-    if index is None or not (problem.learns_noise and "vars" in prior and prior["vars"].ndim == 1):
-        return prior, likelihood
-    spike, sizes = prior["vars"].at[index], [v.size for v in likelihood.values()]
-    if not (isinstance(problem.likelihood, NoisyInput) and sizes == [1]):
-        # Noise that cannot be traded for the spike keeps the whole floor.
-        return select(gain > 0, prior | {"vars": spike.set(0)}, prior), likelihood
-
-    floor, (low, high) = likelihood["noise_var"] + gain * spike.get(), _NOISE_SHARES
-    share = ratio(floor * problem.count, energy(problem.z_proxy))
-    noise_var = floor * jnp.clip((high - share) / (high - low), 0.01, 1)
-    shared = prior | {"vars": spike.set(ratio(floor - noise_var, gain).reshape(()))}
-    return select(gain > 0, (shared, {"noise_var": noise_var}), (prior, likelihood))

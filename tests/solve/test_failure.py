@@ -94,6 +94,6 @@ def test_near_the_threshold_a_fallback_neither_overfits_nor_runs_unasked(monkeyp
     claimed = np.sum(solution.var, axis=0) / np.sum((np.asarray(solution.x) - xs) ** 2, axis=0)
     assert np.sum(solution.converged) > 50
     assert np.min(claimed[solution.converged]) > 1 / 10
-    _, pooled, sampled, entrywise = asked
-    assert np.all(entrywise <= sampled)
+    _, pooled, sampled, *entrywise = asked
+    assert all(np.all(lanes <= sampled) for lanes in entrywise)
     assert np.all(sampled <= pooled)

@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 import jamp
 from jamp import likelihoods, operators, priors
+from jamp.solvers.gibbs._sparsity import ByRuns
 from tests.problems import distance, normal
 
 RATE, NOISE = 0.2, 0.05
@@ -117,3 +118,15 @@ def test_a_model_that_it_cannot_sample_is_refused(model, cause):
     A, y = coherent(False, 1)
     with pytest.raises(TypeError, match=cause):
         jamp.solve(A, y[:, 0], *model, solver=jamp.Gibbs())
+
+
+def test_the_prior_over_runs_gives_each_count_its_probability():
+    prior = ByRuns.of(8, 8, True, np.dtype("float32"))
+    supports = np.array(list(itertools.product([False, True], repeat=8)))
+    logs = np.asarray(jax.vmap(prior.log_probability)(supports))
+    np.testing.assert_allclose(
+        np.bincount(supports.sum(1), np.exp(logs)), 1 / np.arange(1, 10), 1e-5
+    )
+    odds = np.asarray(jax.vmap(prior.log_odds_of_adding)(supports))
+    added = logs[np.arange(256)[:, None] | (1 << np.arange(8)[::-1])] - logs[:, None]
+    np.testing.assert_allclose(odds[~supports], added[~supports], atol=1e-5)

@@ -19,6 +19,7 @@ from jamp.solvers.gibbs._chain import Chain, Sample, Scores
 from jamp.solvers.gibbs._design import Design, adjoint_of_each, forward_of_each
 from jamp.solvers.gibbs._floor import FLOOR_SHARE, GaussianPosterior
 
+_DENSE_ODDS = 3.0  # a priori; they matter only where no entry stands out
 _FULL = 0.9  # the share of the slots in use, from which more would probably be used too
 
 
@@ -110,12 +111,12 @@ def by_snapshot(v: Array, problem: Problem) -> Inexact[Array, "L size"]:
 
 
 def _gaussian_share(gaussian: GaussianPosterior, emptiness: Scalar, slots: int) -> Scalar:
-    """The posterior probability that x is all floor, at even prior odds with the sampler's model.
+    """The posterior probability that x is all floor, and not of the sampler's model.
 
     That model's evidence is its empty support's, times how much less often the chains are empty
     than its prior is: the Savage-Dickey ratio.
     """
     prior_emptiness = 1 / sum(1 / (k + 1) for k in range(slots + 1))
     floor = jax.nn.sigmoid(gaussian.log_odds + math.log(FLOOR_SHARE / (1 - FLOOR_SHARE)))
-    odds = emptiness / prior_emptiness * floor / FLOOR_SHARE
+    odds = _DENSE_ODDS * emptiness / prior_emptiness * floor / FLOOR_SHARE
     return odds / (1 + odds)

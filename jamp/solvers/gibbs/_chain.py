@@ -5,14 +5,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float, Inexact, Int
+from jaxtyping import Bool, Float, Inexact, Int
 
 from jamp._numerics.arrays import abs2, matmul, times
 from jamp._numerics.batching import constant
 from jamp._numerics.types import Count, Flag, Scalar
 from jamp.solvers.gibbs._design import Design, forward_of_each
 from jamp.solvers.gibbs._floor import Data
-from jamp.solvers.gibbs._slab import Levels, Slab, log_count_odds
+from jamp.solvers.gibbs._slab import Levels, Slab
+from jamp.solvers.gibbs._sparsity import ByRuns, Independent
 from jamp.solvers.gibbs._support import EMPTY, Fit, Whitened
 
 _TRIED_LEVELS = 3
@@ -23,11 +24,11 @@ class Model(NamedTuple):
     design: Design
     data: Data
     slab: Slab | Levels  # the second if the variances are learned
-    log_odds: Float[Array, " N"] | None  # of each entry's being non-zero; None if that is learned
+    sparsity: Independent | ByRuns  # the second if the rate is learned
 
     @property
     def has_floor(self) -> bool:
-        return isinstance(self.slab, Levels) and self.log_odds is None
+        return isinstance(self.slab, Levels) and isinstance(self.sparsity, ByRuns)
 
 
 class Chain(NamedTuple):
@@ -93,7 +94,8 @@ def sweep(model: Model, chain: Chain, key: Array, is_hot: Flag) -> tuple[Chain, 
         design, snr
     )
     log_likelihood = -data.half * (misfit + (data.outside - 2 * leak) / noise_var + log_det)
-    scores = Scores(log_likelihood, log_likelihood + log_prior + _log_support_prior(model, atoms))
+    log_prior += model.sparsity.log_probability(_is_on(atoms, len(fit.s)))
+    scores = Scores(log_likelihood, log_likelihood + log_prior)
 
     model, whitened, slab, fit = constant((model, whitened, slab, fit))
     fit, atoms, levels, emptiness = _moves(model, whitened, slab, fit, chain, move_key)
@@ -130,7 +132,7 @@ def _moves(
         own = jnp.where(atoms[slot] == EMPTY, proposed[slot, 0], levels[slot])
         tried = proposed[slot].at[0].set(own)
         fit, atoms = whitened.without(fit, slot), atoms.at[slot].set(EMPTY)
-        others = jnp.sum(atoms != EMPTY)
+        others, is_on = jnp.sum(atoms != EMPTY), _is_on(atoms, size)
 
         s, q2, q = jnp.maximum(fit.s, least_s), jnp.sum(abs2(fit.q), 0), jnp.sum(fit.q, 0)
         means, variances = slab.means[tried], slab.variances[tried]
@@ -140,16 +142,10 @@ def _moves(
             + _mean_term(means, s[None], q[None], snapshots) / growth
             - snapshots * jnp.log(growth)
         )
-        log_odds = (
-            log_count_odds(others, size, dtype) if model.log_odds is None else model.log_odds[None]
-        )
+        log_odds = model.sparsity.log_odds_of_adding(is_on)[None]
         log_odds -= jnp.log((slots - others).astype(dtype) * _TRIED_LEVELS)
         logits = log_bayes + slab.log_weights[tried] - proposal[tried, None] + log_odds
-        is_free = (
-            (whitened.energies > 0)
-            .at[jnp.where(atoms == EMPTY, size, atoms)]
-            .set(False, mode="drop")
-        )
+        is_free = (whitened.energies > 0) & ~is_on
         logits = jnp.where(is_free[None], logits, -jnp.inf)
         top = jnp.maximum(jnp.max(logits), 0)
         atom = _drawn(
@@ -194,13 +190,8 @@ def _amplitudes(fit: Fit, key: Array) -> Inexact[Array, "K L"]:
     return means + matmul(fit.inverse, jax.random.normal(key, means.shape, means.dtype))
 
 
-def _log_support_prior(model: Model, atoms: Array) -> Scalar:
-    is_full, dtype = atoms != EMPTY, model.data.measurements.dtype
-    if model.log_odds is not None:
-        return jnp.sum(jnp.where(is_full, model.log_odds[atoms], 0))
-    counts = jnp.arange(len(atoms))
-    odds = log_count_odds(counts, len(model.design.energies), dtype)
-    return jnp.sum(jnp.where(counts < jnp.sum(is_full), odds, 0))
+def _is_on(atoms: Int[Array, " K"], size: int) -> Bool[Array, " N"]:
+    return jnp.zeros(size, bool).at[jnp.where(atoms == EMPTY, size, atoms)].set(True, mode="drop")
 
 
 def _sample(

@@ -1,4 +1,4 @@
-"""The sampler's prior: which entries are not zero, and the variance of each of those.
+"""The sampler's prior on the variance of each entry that is not zero.
 
 Each has one of a few levels. Given variances are the levels. Otherwise those are powers of 4, and
 the levels in use gather round a centre that is sampled too, so that none can collapse.
@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Inexact, Int
 
-from jamp._numerics.types import Count, Scalar
+from jamp._numerics.types import Scalar
 from jamp.solvers.gibbs._design import usual_energies
 from jamp.solvers.gibbs._support import EMPTY
 
@@ -70,9 +70,3 @@ class Levels(NamedTuple):
         return Slab(
             jnp.broadcast_to(self.means, chosen.shape), self.variances, chosen
         ), jax.nn.logsumexp(scores)
-
-
-def log_count_odds(others: Count, size: int, dtype: np.dtype) -> Scalar:
-    """Of one more entry, under a learned rate: k of them have the probability 1 / (k + 1)."""
-    k = others.astype(dtype)
-    return jnp.log((k + 1) / (k + 2) * (k + 1) / jnp.maximum(size - k, 1))

@@ -32,10 +32,11 @@ from jamp.solvers.gibbs._chain import Chain, Model, first_chain, sweep
 from jamp.solvers.gibbs._design import Design
 from jamp.solvers.gibbs._floor import Data, GaussianPosterior
 from jamp.solvers.gibbs._slab import Levels, Slab
+from jamp.solvers.gibbs._sparsity import ByRuns, Independent
 
 _SLOTS = 64
 _WORK = 1e10  # products of two real numbers in a run, about
-_LEAST_SWEEPS, _MOST_SWEEPS = 18, 3000
+_LEAST_SWEEPS, _MOST_SWEEPS = 14, 3000
 _DOMINATED = 20.0  # nats
 
 
@@ -167,13 +168,17 @@ class Gibbs(Solver[Design, GibbsState]):
         data = Data.of(design, problem.A, by_snapshot(problem.y, problem).T, live, noise_var)
         weights, means, variances = _slab_parts(problem)
         rate = jnp.clip(jnp.sum(weights, axis=0), 1e-30, 1 - 1e-6)
-        log_odds = None if "rate" in self.learned else jnp.log(rate) - jnp.log1p(-rate)
+        sparsity: Independent | ByRuns = Independent(jnp.log(rate) - jnp.log1p(-rate))
+        if "rate" in self.learned:
+            sparsity = ByRuns.of(
+                len(rate), cast(int, self.slots), "var" in self.learned, rate.dtype
+            )
         if "var" in self.learned:
             levels = Levels.of(design.energies, constant(data.energy / data.y.shape[1]), means[0])
-            return Model(design, data, levels, log_odds)
+            return Model(design, data, levels, sparsity)
         shares = jnp.maximum(weights / rate[None], 1e-30) if len(weights) > 1 else 1 + 0 * weights
         slab = Slab(means, jnp.maximum(variances, data.least_noise**1.5), jnp.log(shares))
-        return Model(design, data, slab, log_odds)
+        return Model(design, data, slab, sparsity)
 
 
 def _slab_parts(problem: Problem) -> list[Float[Array, "parts N"]]:
