@@ -11,7 +11,7 @@ from scipy.special import gammaln
 
 from jamp._numerics.types import Count, Scalar
 
-_CLUSTERED = 0.3  # the prior probability that neighbours go together
+_CLUSTERED = 0.05  # the prior probability that neighbours go together
 
 
 class Independent(NamedTuple):
