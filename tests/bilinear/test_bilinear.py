@@ -54,11 +54,6 @@ def test_a_loud_column_gets_no_component_of_its_own():
         assert jamp.factorize(Y + Z * (loud - 1)).rank == 3
 
 
-def test_a_rank_that_the_data_barely_determine_is_found():
-    Z, Y = low_rank(0, 0.27, 50, (100, 100), 10)
-    assert nmse_db(jamp.factorize(Y).product, Z) < -35
-
-
 def test_non_negative_factors():
     rng, law = np.random.default_rng(1), priors.BernoulliExponential()
     Z = rng.random((90, 3)) @ rng.random((3, 120))

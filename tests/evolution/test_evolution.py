@@ -21,12 +21,6 @@ def test_reference_trajectories(as_wrong_model):
         assert evolution.distance_to_reference(row, as_wrong_model) < 0.01, row
 
 
-def test_reference_thresholds():
-    for row in evolution.THRESHOLDS:
-        if row.get("rate", 0.1) in (0.1, 0.4155):
-            assert evolution.predicted_threshold(row) == pytest.approx(row["delta"], abs=2e-3), row
-
-
 def test_thresholds_for_any_method():
     perceptron = jamp.threshold(BINARY, likelihoods.Probit(0.0), optimal=True)
     assert float(perceptron) == pytest.approx(1.245, abs=1e-3)

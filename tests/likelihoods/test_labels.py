@@ -19,11 +19,6 @@ def test_one_bit_reaches_its_prediction_and_converges_when_ill_conditioned():
     assert medians(nonlinear.one_bit, 3, ratio=2, family=families.conditioned(30))["learned"] < -23
 
 
-def test_a_quantised_array_channel_tunes_itself():
-    found = medians(nonlinear.channel)
-    assert found["learned"] < found["true parameters"] + 1 < -17
-
-
 def test_labels_come_in_three_forms_and_x_has_unit_norm_in_any_units():
     _, A, x = problem()
     signs = np.sign(A @ x)

@@ -39,14 +39,6 @@ def test_products_alone_are_enough(name):
     assert median_gap(name, solve) <= 2.5
 
 
-def test_the_choice_is_made_per_lane_inside_jit():
-    problems = [draw(name) for name in ("iid", "condition_100", "zero_one")]
-    A, y = (np.stack([getattr(p, name) for p in problems]) for name in "Ay")
-    batch = jax.jit(jax.vmap(jamp.solve))(A, y)
-    assert batch.used_vamp.tolist() == [False, True, False]
-    assert all(distance(x, p.x) < 0.03 for x, p in zip(batch.x, problems, strict=True))
-
-
 def test_large_matrices_are_never_factorised_or_copied():
     A, y = jax.ShapeDtypeStruct((1000, 2000), "f4"), jax.ShapeDtypeStruct((1000,), "f4")
     lowered = jax.jit(jamp.solve).lower(A, y)

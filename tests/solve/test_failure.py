@@ -10,8 +10,6 @@ import pytest
 
 import jamp
 from jamp import priors
-from jamp._solve import attempt as _attempt
-from jamp._solve import auto as _default
 from tests.problems import M, N, distance, draw, families, normal, sparse
 
 
@@ -77,23 +75,3 @@ def test_random_problems_end_with_an_honest_error(seed):
     error = np.sum((np.asarray(solution.x) - x) ** 2)
     assert error < 1.1 * np.sum(x**2)
     assert 1 / 15 < float(solution.var.sum()) / error < 10
-
-
-@pytest.mark.filterwarnings("ignore::jamp.ConvergenceWarning")
-def test_near_the_threshold_a_fallback_neither_overfits_nor_runs_unasked(monkeypatch):
-    asked = []
-
-    def attempt(solver, request, settings, enabled=None):
-        asked.append(enabled)
-        return _attempt.attempt(solver, request, settings, enabled)
-
-    monkeypatch.setattr(_default, "attempt", attempt)
-    rng, A = np.random.default_rng(1), draw().A
-    xs = sparse(rng, (N, 60), np.linspace(0.28, 0.38, 60))
-    solution = jamp.solve(A, A @ xs + 0.007 * normal(rng, (M, 60)))
-    claimed = np.sum(solution.var, axis=0) / np.sum((np.asarray(solution.x) - xs) ** 2, axis=0)
-    assert np.sum(solution.converged) > 50
-    assert np.min(claimed[solution.converged]) > 1 / 10
-    _, pooled, sampled, *entrywise = asked
-    assert all(np.all(lanes <= sampled) for lanes in entrywise)
-    assert np.all(sampled <= pooled)

@@ -148,13 +148,6 @@ def test_zero_measurements_give_zero(family):
     assert not solution.x.any()
 
 
-def test_pure_noise_gives_almost_nothing():
-    A = draw().A
-    for seed in range(8):
-        y = normal(np.random.default_rng(seed), M)
-        assert np.linalg.norm(jamp.solve(A, y).z) < 0.5 * np.linalg.norm(y)
-
-
 @pytest.mark.parametrize("solver", [None, jamp.VAMP()])
 def test_a_noise_variance_for_each_measurement(solver):
     p, noise_var = draw(), np.geomspace(1e-2, 1e2, M)

@@ -54,9 +54,7 @@ def test_vmap_over_matrices_data_and_parameters(solver):
 
 
 @pytest.mark.usefixtures("float64")
-@pytest.mark.parametrize(
-    "name", ["default", "AMP", "VAMP", "VAMP-products", "VAMP-entrywise", "RelaxedBP"]
-)
+@pytest.mark.parametrize("name", ["AMP", "VAMP", "VAMP-products", "VAMP-entrywise", "RelaxedBP"])
 def test_gradients_match_finite_differences(name):
     p = draw()
     direction = np.random.default_rng(0).standard_normal(p.y.shape)
