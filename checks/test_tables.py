@@ -46,7 +46,8 @@ def test_a_positive_matrix_of_low_rank_is_the_product_of_its_factors(noise):
     assert np.sqrt(np.mean((found.left @ found.right - Z) ** 2)) < 0.6 * noise + 1e-4
 
 
-def test_few_ratings_are_predicted_as_well_as_by_shrunken_means():
+@pytest.mark.parametrize("centre", [0, 3.6])
+def test_few_ratings_are_predicted_as_well_as_by_shrunken_means(centre):
     rng = np.random.default_rng(0)
     stars = np.clip(
         np.round(
@@ -59,7 +60,7 @@ def test_few_ratings_are_predicted_as_well_as_by_shrunken_means():
     Y = np.where(seen, stars, np.nan)
     items = np.nanmean(Y) + np.nansum(Y - np.nanmean(Y), 0) / (seen.sum(0) + 4)
     users = np.nansum(Y - items, 1) / (seen.sum(1) + 4)
-    found = np.asarray(jamp.factorize(Y).product)
+    found = np.asarray(jamp.factorize(Y - centre).product) + centre
     assert distance(found[~seen], stars[~seen]) < 1.01 * distance(
         (items + users[:, None])[~seen], stars[~seen]
     )

@@ -39,7 +39,10 @@ def settled(columns: Columns, left: Factor, right: Factor, offsets: Offsets) -> 
         fixed(rest.rows, 0 * rest.rows.mean), fixed(rest.columns, -columns.centres), jnp.array(True)
     )
     kept = left, right, offsets._replace(is_settled=none.is_settled)
-    return select(_power(columns, rest) < _CHANCE * error, (A, B, none), kept)
+    # Offsets from few entries are no larger than their error, and are worth having all the same.
+    left_over, whole = _power(columns, rest), _power(columns, offsets)
+    is_spare = left_over < jnp.clip(whole / _CHANCE, error / _CHANCE**2, _CHANCE * error)
+    return select(is_spare, (A, B, none), kept)
 
 
 def for_user(columns: Columns, left: Factor, right: Factor, offsets: Offsets) -> Terms:
