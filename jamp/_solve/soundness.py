@@ -41,8 +41,7 @@ def has_failed(solution: Solution, must_settle: bool) -> Lanes:
 
 def has_stalled(solution: Solution, must_settle: bool) -> Lanes:
     """Whether a run that has ended had to be held back, as happens on the way to a wrong answer."""
-    progress = Progress(*known(solution.checkpoint.control.numbers))
-    return _has_ended(solution, must_settle) & (progress.stalls >= STALLS)
+    return _has_ended(solution, must_settle) & (_stalls(solution) >= STALLS)
 
 
 def mixes(solution: Solution) -> Lanes:
@@ -67,7 +66,7 @@ def is_lost(request: Request, vamp: Solution) -> Lanes:
     """Whether it stalled between columns that can pass for each other, and so often that it must
     have placed a sizeable share of its entries by chance."""
     clear, _ = _degrees_of_freedom(VAMP(), request, vamp)
-    stalls = Progress(*known(vamp.checkpoint.control.numbers)).stalls
+    stalls = _stalls(vamp)
     is_coherent = known(vamp.checkpoint.crosstalk) > COHERENT
     return claims_much(vamp) & is_coherent & (stalls >= STALLS) & (stalls > _LOST_SHARE * clear)
 
@@ -137,6 +136,10 @@ def known(value: Lanes) -> Lanes:
 def summed(values: Lanes, solution: Solution) -> Lanes:
     """Over the entries of each problem."""
     return known(values).reshape(-1, *solution.status.shape).sum(0)
+
+
+def _stalls(solution: Solution) -> Lanes:
+    return Progress(*known(solution.checkpoint.control.numbers)).stalls
 
 
 def _has_ended(solution: Solution, must_settle: bool) -> Lanes:

@@ -175,7 +175,5 @@ def _in_user_units(
     )
 
 
-def factorization(
-    request: Request, size: int, rank: Count, settings: Settings, earlier: Start | None = None
-) -> Factorization:
-    return cast(Factorization, fit(request, size, rank, settings, earlier).result)
+def factorization(request: Request, size: int, rank: Count, settings: Settings) -> Factorization:
+    return cast(Factorization, fit(request, size, rank, settings).result)

@@ -42,10 +42,10 @@ def _above_noise(strengths: Array) -> tuple[Count, Flag]:
     return count, padded[count] > _GAP * padded[count + 1]
 
 
-def _leverage(found: Fit, rank: int) -> float:
+def _leverage(found: Fit) -> float:
     """The largest share of a component that one row or column holds."""
     factors = np.asarray(found.warm_start.left.mean), np.asarray(found.warm_start.right.mean).T
-    bases = (np.linalg.qr(np.nan_to_num(v[:, :rank]))[0] for v in factors)
+    bases = (np.linalg.qr(np.nan_to_num(v))[0] for v in factors)
     return max(float(np.max(np.sum(np.abs(basis) ** 2, axis=1))) for basis in bases)
 
 
@@ -93,7 +93,7 @@ def at_chosen_rank(request: Request, settings: Settings) -> Factorization:
     size = max(int(rank), 1) if is_concrete else size
     best = fit(plain, size, rank, settings, oversized.warm_start)
     # A loud row or column can have taken a component for itself, which a smaller fit shows.
-    while is_concrete and has_gap and size > 1 and _leverage(best, size) > _MAX_LEVERAGE:
+    while is_concrete and has_gap and size > 1 and _leverage(best) > _MAX_LEVERAGE:
         exact = plain._replace(target_error=np.array(0.0))  # as it has been compiled
         smaller = fit(exact, widest, jnp.int32(size - 1), settings, is_trial=True)
         is_as_good = smaller.error < jnp.maximum(1.05 * best.error, _NO_ERROR)
